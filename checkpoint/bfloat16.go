@@ -2,23 +2,12 @@ package checkpoint
 
 import (
 	"encoding/binary"
-	"math"
 	"slices"
+
+	"github.com/assay/assay/internal/bf16"
 )
 
-const (
-	bf16NaN      = 0x7FC0
-	bf16Exponent = 0x7F80
-)
-
-// roundBF16 rounds to nearest, and a tie to even, as PyTorch does.
-func roundBF16(x float32) uint16 {
-	if x != x {
-		return bf16NaN
-	}
-	bits := math.Float32bits(x)
-	return uint16((bits + 0x7FFF + bits>>16&1) >> 16)
-}
+const bf16Exponent = 0x7F80
 
 // toBF16 returns a floating tensor in bf16, and any other as it is. As the
 // result is read, its NaNs and infinities are added to nonFinite[t.Name].
@@ -55,7 +44,7 @@ func toBF16(t Tensor, nonFinite map[string]int64) Tensor {
 // narrow writes src as bf16, and counts the results that are not finite.
 func narrow(dst []byte, src []float32) (nonFinite int64) {
 	for i, x := range src {
-		rounded := roundBF16(x)
+		rounded := bf16.Round(x)
 		if rounded&bf16Exponent == bf16Exponent {
 			nonFinite++
 		}

@@ -127,7 +127,7 @@ func TestADamagedCheckpointSaysWhatIsWrong(t *testing.T) {
 
 func TestUpdateIsTheChangeInWeight(t *testing.T) {
 	f := moved(t, lora.Options{Rank: 2}).Layers[0]
-	down, up := f.Update()
+	down, up := f.AppendUpdate(nil, nil)
 	entry := func(left, right []float32, depth, i, j int) (sum float64) {
 		for k := range depth {
 			sum += float64(left[i*depth+k]) * float64(right[k*f.In+j])

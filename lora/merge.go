@@ -72,9 +72,9 @@ func findWeight(tensors []checkpoint.Tensor, layer Layer) (int, error) {
 	return i, nil
 }
 
-// denseUpdate multiplies out [Factors.Update], in the orientation of the stored weight.
+// denseUpdate multiplies out [Factors.AppendUpdate], in the orientation of the stored weight.
 func (f *Factors) denseUpdate() []float32 {
-	down, up := f.Update()
+	down, up := f.AppendUpdate(nil, nil)
 	rank, update := 4*f.Rank, make([]float32, f.Out*f.In)
 	if gpt2Layer.MatchString(f.Name) {
 		gonum.Implementation{}.Sgemm(blas.Trans, blas.Trans, f.In, f.Out, rank, 1, down, f.In, up, rank, 0, update, f.Out)

@@ -36,10 +36,8 @@ func (c *command) runModel(ctx context.Context) (err error) {
 		return err
 	}
 	defer model.Close()
-	var first *lora.Adapter // the others are large, and are loaded again in their turn
-	for _, name := range c.checkpoints {
-		adapter, _, err := c.loadAdapter(model, name)
-		if first = cmp.Or(first, adapter); err != nil {
+	for _, name := range c.checkpoints { // they are large, so each is loaded again in its turn
+		if _, _, err := c.loadAdapter(model, name); err != nil {
 			return err
 		}
 	}
@@ -61,10 +59,18 @@ func (c *command) runModel(ctx context.Context) (err error) {
 	}
 	analysis, err := c.analyze(ctx, features...)
 	if err == nil && c.explain > 0 {
-		analysis.Options.Progress = c.progress.Counter("explanations")
-		err = analysis.Explain(ctx, c.explain, model.With(first), model.Tokens)
+		err = c.explainTop(ctx, model, analysis)
 	}
 	return c.finish(analysis, err)
+}
+
+func (c *command) explainTop(ctx context.Context, model *lm.Model, analysis *pinning.Analysis) error {
+	adapter, _, err := c.loadAdapter(model, c.checkpoints[0])
+	if err != nil {
+		return err
+	}
+	analysis.Options.Progress = c.progress.Counter("explanations")
+	return analysis.Explain(ctx, c.explain, model.With(adapter), model.Tokens)
 }
 
 func (c *command) extract(ctx context.Context, model *lm.Model, job pinning.Job) (all []*pinning.Features, _ error) {

@@ -47,8 +47,8 @@ func attentionWork(a device.Attention, sequences []device.Sequence) (work int) {
 // stack packs the rows of first and then of second.
 func (w *worker) stack(first, second view) packed {
 	p := w.newPacked(first.rows+second.rows, second.cols)
-	pack(p, 0, first)
-	pack(p, first.rows, second)
+	w.pack(p, 0, first)
+	w.pack(p, first.rows, second)
 	return p
 }
 

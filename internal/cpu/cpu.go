@@ -14,15 +14,20 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
+
 	"github.com/assay/assay/internal/device"
 )
 
-// Device is the CPU. Its operations are done when they return.
+// Device is the CPU. Its operations are done when they return. Its buffers last
+// until they are freed, or until it is closed or collected.
 type Device struct {
 	kernels *kernels
 	workers []*worker
 	job     atomic.Pointer[job]
+	pool    pool
 	shared  scratch // for an operation's results between two parallel steps
+	rounded scratch // for a product's left-hand side in bf16
 }
 
 var _ device.Device = (*Device)(nil)
@@ -58,7 +63,8 @@ func New(threads int) (*Device, error) {
 }
 
 func newDevice(k *kernels, threads int) *Device {
-	d := &Device{kernels: k}
+	d := &Device{kernels: k, pool: pool{}}
+	runtime.AddCleanup(d, pool.freeAll, d.pool)
 	for range threads {
 		d.workers = append(d.workers, &worker{kernels: k, edge: make([]float32, tileRows*k.width)})
 	}
@@ -73,16 +79,31 @@ func (d *Device) String() string {
 }
 
 // Limits implements [device.Memory]. A thousand tokens pay for reading the weights.
-func (d *Device) Limits() device.Limits { return device.Limits{Tokens: 1024, Bytes: 4 << 30} }
+func (d *Device) Limits() device.Limits {
+	return device.Limits{Tokens: 1024, Bytes: 2 << 30, Total: totalMemory()}
+}
 
-// Precisions implements [device.Memory]. bf16 halves the weights, but is no faster.
+// totalMemory is the machine's, or less where a container or a batch job is
+// limited. It is 0 if neither can be read.
+func totalMemory() int64 {
+	total, _ := memlimit.FromSystem()
+	if limit, err := memlimit.FromCgroup(); err == nil && (limit < total || total == 0) {
+		total = limit
+	}
+	return int64(total)
+}
+
+// Precisions implements [device.Memory].
 func (d *Device) Precisions() []device.DType { return []device.DType{device.Float32, device.BFloat16} }
 
 // Sync implements [device.Memory].
 func (d *Device) Sync() error { return nil }
 
 // Close implements [device.Memory].
-func (d *Device) Close() error { return nil }
+func (d *Device) Close() error {
+	d.pool.freeAll()
+	return nil
+}
 
 // A worker is what one goroutine needs to run kernels without allocating.
 type worker struct {
@@ -106,7 +127,7 @@ func (s *scratch) take(n int) []float32 {
 	size := roundUp(n, 16)
 	if s.used+size > len(s.data) {
 		// Earlier slices keep the old array alive for as long as they need it.
-		s.data = allocate[float32](max(2*(s.used+size), 1<<14))
+		s.data = make([]float32, max(2*(s.used+size), 1<<14))
 	}
 	s.used += size
 	return s.data[s.used-size:][:n]

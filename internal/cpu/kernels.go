@@ -8,9 +8,19 @@ import "math"
 type kernels struct {
 	name string
 
-	width     int // columns in a tile, and in a packed panel
-	tile      func(t *tile)
-	transpose func(dst, src []float32, dstRow, srcRow, cols int) // 8 rows; 4 divides cols
+	width    int // columns in a tile, and in a packed panel
+	tile     func(t *tile)
+	halfTile func(t *tile) // for the left half of one panel; may be nil
+	pairTile func(t *tile) // for a and b in bf16; if nil, b is widened instead
+
+	// For benchmarks, the instruction of tile or pairTile on registers alone; may be nil.
+	limit, pairLimit func(multiplies int)
+
+	strip     int                                                // rows that transpose takes
+	transpose func(dst, src []float32, dstRow, srcRow, cols int) // 4 divides cols
+	gather    func(dst, src []float32, srcRow int)               // fills a panel's rows
+	widen     func(dst, src []float32, width int)                // turns each row of pairs into two of a panel
+	narrow    func(dst, src []float32)                           // rounds all of src into pairs
 
 	affine    func(dst, x []float32, a, b float32)    // dst = a x + b
 	axpy      func(dst, x []float32, a float32)       // dst += a x
@@ -57,10 +67,13 @@ const (
 // nothing, and their products would be subnormal, which is slow.
 const expFloor = -50
 
+const goWidth = 8
+
 // portable returns the pure-Go twins of the assembly routines.
 func portable() *kernels {
 	return &kernels{
-		name: "go", width: 8, tile: tileGo, transpose: transposeGo,
+		name: "go", width: goWidth, tile: tileGo, pairTile: pairTileGo,
+		strip: 8, transpose: transposeGo, gather: gatherGo(goWidth), widen: widenGo, narrow: narrowGo,
 		affine: affineGo, axpy: axpyGo, mulAffine: mulAffineGo, mulAdd: mulAddGo, rotate: rotateGo,
 		sum: sumGo, dot: dotGo, max: maxGo, exp: expGo,
 		swiglu: swigluGo, swigluBackward: swigluBackwardGo,
@@ -96,6 +109,14 @@ func transposeGo(dst, src []float32, dstRow, srcRow, cols int) {
 	for i := range 8 {
 		for j, v := range src[i*srcRow:][:cols] {
 			dst[j*dstRow+i] = v
+		}
+	}
+}
+
+func gatherGo(width int) func(dst, src []float32, srcRow int) {
+	return func(dst, src []float32, srcRow int) {
+		for i := range len(dst) / width {
+			copy(dst[i*width:][:width], src[i*srcRow:])
 		}
 	}
 }

@@ -12,39 +12,63 @@ func accelerated() []*kernels {
 		return nil
 	}
 	avx2 := kernels{
-		name: "avx2", width: 16, tile: tileAVX2, transpose: transposeAVX2,
+		name: "avx2", width: 16, tile: tileAVX2, limit: limitAVX2,
+		strip: 8, transpose: transposeAVX2, gather: gatherAVX2, widen: widenAVX2, narrow: narrowGo,
 		affine: affineAVX2, axpy: axpyAVX2, mulAffine: mulAffineAVX2, mulAdd: mulAddAVX2, rotate: rotateAVX2,
 		sum: sumAVX2, dot: dotAVX2, max: maxAVX2, exp: expAVX2,
 		swiglu: swigluAVX2, swigluBackward: swigluBackwardAVX2,
 		geluTanh: geluTanhAVX2, geluTanhBackward: geluTanhBackwardAVX2, gelu: geluAVX2,
 	}
-	if !syscpu.X86.HasAVX512F {
+	if !syscpu.X86.HasAVX512F || !syscpu.X86.HasAVX512VL || !syscpu.X86.HasBMI2 {
 		return []*kernels{&avx2}
 	}
-	// Only the products are wider, and their sums keep their order, so the two
-	// give the same bits.
-	avx512 := avx2
-	avx512.name, avx512.width, avx512.tile = "avx512", 64, tileAVX512
-	return []*kernels{&avx512, &avx2}
+	// Sums keep their order, so the two give the same bits.
+	k := avx2
+	k.name, k.width, k.tile, k.halfTile, k.limit = "avx512", 64, tileAVX512, halfTileAVX512, limitAVX512
+	k.strip, k.transpose, k.gather, k.widen, k.narrow = 16, transposeAVX512, gatherAVX512, widenAVX512, narrowAVX512
+	k.max, k.exp, k.swiglu, k.swigluBackward = maxAVX512, expAVX512, swigluAVX512, swigluBackwardAVX512
+	k.geluTanh, k.geluTanhBackward, k.gelu = geluTanhAVX512, geluTanhBackwardAVX512, geluAVX512
+	if !syscpu.X86.HasAVX512BF16 {
+		return []*kernels{&k, &avx2}
+	}
+	paired := k
+	paired.name, paired.pairTile, paired.pairLimit = "avx512bf16", pairTileAVX512, pairLimitAVX512
+	return []*kernels{&paired, &k, &avx2}
 }
 
 func tileAVX2(t *tile)
-func tileAVX512(t *tile)
+func limitAVX2(multiplies int)
 func transposeAVX2(dst, src []float32, dstRow, srcRow, cols int)
-
-func affineAVX2(dst, x []float32, a, b float32)
-func axpyAVX2(dst, x []float32, a float32)
-func mulAffineAVX2(dst, x, y []float32, a, b float32)
-func mulAddAVX2(dst, x, y []float32)
-func rotateAVX2(x, y, cos, sin []float32, sign float32)
-
-func sumAVX2(x []float32) float32
-func dotAVX2(x, y []float32) float32
+func gatherAVX2(dst, src []float32, srcRow int)
+func widenAVX2(dst, src []float32, width int)
 func maxAVX2(x []float32) float32
 func expAVX2(x []float32, a, b float32) float32
-
 func swigluAVX2(y, gate, up []float32)
 func swigluBackwardAVX2(dGate, dUp, dy, gate, up []float32)
 func geluTanhAVX2(y, x []float32)
 func geluTanhBackwardAVX2(dx, dy, x []float32)
 func geluAVX2(y, x []float32)
+func affineAVX2(dst, x []float32, a, b float32)
+func axpyAVX2(dst, x []float32, a float32)
+func mulAffineAVX2(dst, x, y []float32, a, b float32)
+func mulAddAVX2(dst, x, y []float32)
+func rotateAVX2(x, y, cos, sin []float32, sign float32)
+func sumAVX2(x []float32) float32
+func dotAVX2(x, y []float32) float32
+
+func tileAVX512(t *tile)
+func limitAVX512(multiplies int)
+func transposeAVX512(dst, src []float32, dstRow, srcRow, cols int)
+func gatherAVX512(dst, src []float32, srcRow int)
+func widenAVX512(dst, src []float32, width int)
+func maxAVX512(x []float32) float32
+func expAVX512(x []float32, a, b float32) float32
+func swigluAVX512(y, gate, up []float32)
+func swigluBackwardAVX512(dGate, dUp, dy, gate, up []float32)
+func geluTanhAVX512(y, x []float32)
+func geluTanhBackwardAVX512(dx, dy, x []float32)
+func geluAVX512(y, x []float32)
+func halfTileAVX512(t *tile)
+func pairTileAVX512(t *tile)
+func pairLimitAVX512(multiplies int)
+func narrowAVX512(dst, src []float32)

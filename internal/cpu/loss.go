@@ -40,10 +40,10 @@ func (d *Device) CrossEntropy(logProbs, dx, x device.Matrix, w device.Weight, ta
 	}
 	d.Zero(dx)
 	d.shared.reset()
-	buffer := d.shared.matrix(in.rows, min(vocabularyBlock, head.out))
+	buffer := d.shared.matrix(in.rows, min(vocabularyBlock, head.cols))
 
-	for first := 0; first < head.out; first += vocabularyBlock {
-		logits := buffer.columns(0, min(vocabularyBlock, head.out-first))
+	for first := 0; first < head.cols; first += vocabularyBlock {
+		logits := buffer.columns(0, min(vocabularyBlock, head.cols-first))
 		block := head.rows(first, logits.cols)
 		d.linear(logits, in, block, nil, device.Set)
 		d.eachRow(logits, func(w *worker, i int) {

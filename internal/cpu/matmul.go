@@ -22,7 +22,14 @@ func (s strided) from(row, col int) strided {
 func (w *worker) multiply(c view, a strided, b packed, mode tileMode) {
 	whole, rest := c.cols/w.width, c.cols%w.width
 	panels := b.data[:(ceilDiv(c.cols, w.width)-1)*b.step+b.depth*w.width]
-	t := &w.call
+	t, kernel := &w.call, w.tile
+	if b.paired {
+		kernel = w.pairTile
+	}
+	edgeKernel := kernel
+	if !b.paired && w.halfTile != nil && 2*rest <= w.width {
+		edgeKernel = w.halfTile
+	}
 	t.depth, t.aRow, t.aCol, t.bPanel, t.mode = b.depth, a.rowStep, a.colStep, b.step, mode
 	for row := 0; row < c.rows; row += tileRows {
 		t.rows = min(tileRows, c.rows-row)
@@ -30,14 +37,14 @@ func (w *worker) multiply(c view, a strided, b packed, mode tileMode) {
 		out := c.data[row*c.stride:][:(t.rows-1)*c.stride+c.cols]
 		if whole > 0 {
 			t.c, t.cRow, t.b, t.panels = out, c.stride, panels, whole
-			w.tile(t)
+			kernel(t)
 		}
 		if rest > 0 {
 			t.c, t.cRow, t.b, t.panels = w.edge, w.width, panels[whole*b.step:], 1
 			for i := 0; mode != overwrite && i < t.rows; i++ {
 				copy(w.edge[i*w.width:], out[i*c.stride+whole*w.width:][:rest])
 			}
-			w.tile(t)
+			edgeKernel(t)
 			for i := range t.rows {
 				copy(out[i*c.stride+whole*w.width:][:rest], w.edge[i*w.width:])
 			}
@@ -130,7 +137,21 @@ func (d *Device) Linear(y, x device.Matrix, w device.Weight, bias device.Matrix,
 }
 
 func (d *Device) linear(y, x view, w weight, bias []float32, mode device.Mode) {
-	d.run(product{c: y, a: x.plain(), depth: w.in, b: w.block, bias: bias, mode: mode})
+	block := w.plain
+	if d.multipliesPairs(w) {
+		x, block = d.pair(x), func(_ *worker, row, depth, col, cols int) packed { return w.block(row, depth, col, cols) }
+	}
+	d.run(product{c: y, a: x.plain(), depth: x.cols, b: block, bias: bias, mode: mode})
+}
+
+func (d *Device) multipliesPairs(w weight) bool { return w.paired && d.kernels.pairTile != nil }
+
+// pair returns x in bf16. It lasts until the next call.
+func (d *Device) pair(x view) view {
+	d.rounded.reset()
+	out := d.rounded.matrix(x.rows, pairs(x.cols))
+	d.eachRow(x, func(w *worker, i int) { w.pair(out.row(i), x.row(i)) })
+	return out
 }
 
 // LinearBackward implements [device.Device]. It turns the weight around a
@@ -141,9 +162,14 @@ func (d *Device) LinearBackward(dx, dy device.Matrix, w device.Weight, mode devi
 
 func (d *Device) linearBackward(dx, dy view, weight weight, mode device.Mode) {
 	block := func(w *worker, row, depth, col, cols int) packed {
-		return w.flip(weight.block(w, col, cols, row, depth))
+		return w.flip(weight.plain(w, col, cols, row, depth))
 	}
-	d.run(product{c: dx, a: dy.plain(), depth: weight.out, b: block, mode: mode})
+	if d.multipliesPairs(weight) {
+		dy, block = d.pair(dy), func(w *worker, row, depth, col, cols int) packed {
+			return w.flipPairs(weight.block(col/2, pairs(cols), 2*row, min(2*depth, weight.cols-2*row)), cols)
+		}
+	}
+	d.run(product{c: dx, a: dy.plain(), depth: dy.cols, b: block, mode: mode})
 }
 
 // SumOuter implements [device.Device].
@@ -154,7 +180,7 @@ func (d *Device) SumOuter(sum, x, y device.Matrix) {
 	right := open(y)
 	block := func(w *worker, row, depth, col, cols int) packed {
 		p := w.newPacked(depth, cols)
-		pack(p, 0, right.slice(row, depth).columns(col, cols))
+		w.pack(p, 0, right.slice(row, depth).columns(col, cols))
 		return p
 	}
 	d.run(product{c: open(sum), a: open(x).transposed(), depth: right.rows, b: block, mode: device.Add})

@@ -32,10 +32,17 @@ func (v view) columns(col, n int) view {
 }
 
 // Alloc implements [device.Memory]. The CPU holds all but weights as float32.
-func (d *Device) Alloc(n int, _ device.DType) device.Buffer { return &buffer{allocate[float32](n)} }
+func (d *Device) Alloc(n int, _ device.DType) device.Buffer { return &buffer{d.pool.take(n)} }
 
-// Free implements [device.Memory]. The collector does the work.
-func (d *Device) Free(device.Buffer) {}
+// Free implements [device.Memory].
+func (d *Device) Free(b device.Buffer) {
+	switch b := b.(type) {
+	case *buffer:
+		d.pool.free(&b.data)
+	case *weight:
+		d.pool.free(&b.data)
+	}
+}
 
 // Upload implements [device.Memory].
 func (d *Device) Upload(dst device.Matrix, src []float32) {

@@ -6,17 +6,21 @@ type packed struct {
 	data        []float32
 	depth, cols int
 	width       int
-	step        int // from one panel to the next
+	step        int  // from one panel to the next
+	paired      bool // whether it holds bf16; the depth then counts pairs
 }
+
+func (p packed) panel(i int) []float32 { return p.data[i*p.step:][:p.depth*p.width] }
 
 // block returns a part of p. The width must divide col.
 func (p packed) block(row, depth, col, cols int) packed {
-	return packed{p.data[col/p.width*p.step+row*p.width:], depth, cols, p.width, p.step}
+	p.data, p.depth, p.cols = p.data[col/p.width*p.step+row*p.width:], depth, cols
+	return p
 }
 
 // newPacked takes room for panels from the worker's scratch.
 func (w *worker) newPacked(depth, cols int) packed {
-	p := packed{w.scratch.take(depth * roundUp(cols, w.width)), depth, cols, w.width, depth * w.width}
+	p := packed{w.scratch.take(depth * roundUp(cols, w.width)), depth, cols, w.width, depth * w.width, false}
 	if cols%w.width != 0 {
 		clear(p.data[cols/w.width*p.step:]) // leftovers could be subnormal, and slow
 	}
@@ -24,11 +28,16 @@ func (w *worker) newPacked(depth, cols int) packed {
 }
 
 // pack stores src as the rows of p from the given one on.
-func pack(p packed, row int, src view) {
-	for i := range src.rows {
-		values := src.row(i)
-		for col, at := 0, (row+i)*p.width; col < len(values); col, at = col+p.width, at+p.step {
-			copy(p.data[at:at+p.width], values[col:])
+func (w *worker) pack(p packed, row int, src view) {
+	for col := 0; src.rows > 0 && col < src.cols; col += p.width {
+		from := src.columns(col, min(p.width, src.cols-col))
+		to := p.block(row, from.rows, col, from.cols).panel(0)
+		if from.cols == p.width {
+			w.gather(to, from.data[:(from.rows-1)*from.stride+from.cols], from.stride)
+			continue
+		}
+		for i := range from.rows {
+			copy(to[i*p.width:], from.row(i))
 		}
 	}
 }
@@ -56,9 +65,9 @@ func (w *worker) flip(p packed) packed {
 
 // transposeInto sets dst[j·stride + i] to src[i, j].
 func (w *worker) transposeInto(dst []float32, stride int, src view) {
-	rows, cols := src.rows&^7, src.cols&^3
-	for i := 0; i < rows && cols > 0; i += 8 {
-		w.transpose(dst[i:][:(cols-1)*stride+8], src.data[i*src.stride:][:7*src.stride+cols], stride, src.stride, cols)
+	rows, cols := src.rows-src.rows%w.strip, src.cols&^3
+	for i := 0; i < rows && cols > 0; i += w.strip {
+		w.transpose(dst[i:][:(cols-1)*stride+w.strip], src.data[i*src.stride:][:(w.strip-1)*src.stride+cols], stride, src.stride, cols)
 	}
 	first := 0
 	if cols == src.cols {

@@ -37,6 +37,7 @@ func (d *Device) threads(work int) int { return max(1, min(len(d.workers), work/
 
 // parallel runs tasks 0 to n−1, which together cost about so much work.
 func (d *Device) parallel(n, work int, task func(w *worker, i int)) {
+	defer runtime.KeepAlive(d) // and so its pool
 	threads, own := min(n, d.threads(work)), d.workers[0]
 	if threads <= 1 {
 		for i := range n {

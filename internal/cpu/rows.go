@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"runtime"
 
 	"github.com/assay/assay/internal/device"
 )
@@ -121,4 +122,5 @@ func (d *Device) SumRows(sum, x, y device.Matrix) {
 			d.kernels.mulAdd(total, left.row(i)[:len(total)], right.row(i)[:len(total)])
 		}
 	}
+	runtime.KeepAlive(d) // and so its pool
 }

@@ -104,6 +104,7 @@ type Memory interface {
 type Limits struct {
 	Tokens int   // a longer batch is no faster
 	Bytes  int64 // for the activations that a backward pass needs
+	Total  int64 // all the memory that there is; 0 if unknown
 }
 
 // Mode says what an operation does with its destination's contents.

@@ -22,7 +22,7 @@ type gpu struct {
 	// Bounds on the temporaries of one operation, in values.
 	maxStaged, maxLogits, maxScores int
 
-	activationBytes int64
+	activationBytes, totalBytes int64
 }
 
 var errClosed = errors.New("cuda: the device is closed")
@@ -35,7 +35,7 @@ func open(search nvidia.Search) (*gpu, error) {
 		return nil, err
 	}
 	d := &gpu{card: card, buffers: map[*buffer]bool{}, maxStaged: 16 << 20, maxLogits: 80 << 20, maxScores: 32 << 20}
-	free, _, err := card.Memory()
+	free, total, err := card.Memory()
 	if err == nil {
 		err = check(d)
 	}
@@ -44,14 +44,16 @@ func open(search nvidia.Search) (*gpu, error) {
 	}
 	// The weights are yet to come, so they get the larger share. The cap keeps a
 	// model of four billion parameters within 24 GB on a card of any size.
-	d.activationBytes = min(free*2/5, 10<<30)
+	d.activationBytes, d.totalBytes = min(free*2/5, 10<<30), total
 	return d, nil
 }
 
 func (d *gpu) String() string { return fmt.Sprintf("cuda (%s)", d.card.Name) }
 
 // Limits implements [device.Memory]. A product of two thousand rows fills any card.
-func (d *gpu) Limits() device.Limits { return device.Limits{Tokens: 2048, Bytes: d.activationBytes} }
+func (d *gpu) Limits() device.Limits {
+	return device.Limits{Tokens: 2048, Bytes: d.activationBytes, Total: d.totalBytes}
+}
 
 // Precisions implements [device.Memory].
 func (d *gpu) Precisions() []device.DType {

@@ -9,6 +9,7 @@ import (
 	"hash/maphash"
 	"io"
 	"os"
+	"runtime/debug"
 	"slices"
 	"unsafe"
 
@@ -44,20 +45,26 @@ type binding struct {
 	merged   bool
 }
 
-// use runs work on the network, once that holds the adapter as it is now.
-func (a *Adapted) use(ctx context.Context, work func(*network) error) error {
+// use runs work on sequences of up to so many tokens, once the network holds
+// the adapter as it is now.
+func (a *Adapted) use(ctx context.Context, tokens int, work func(*network) error) error {
 	m := a.model
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.closed {
 		return errors.New("the model is closed")
 	}
+	room, err := a.room(tokens)
+	if err != nil {
+		return err
+	}
 	if err := a.bind(ctx); err != nil {
 		return err
 	}
+	m.network.limits.Bytes = room
 	m.network.kept.Release(device.Mark{})
 	m.network.scratch.Release(device.Mark{})
-	err := work(m.network)
+	err = work(m.network)
 	if failure := m.device.Sync(); failure != nil {
 		m.unload() // its buffers may be broken
 		return cmp.Or(err, failure)
@@ -93,6 +100,10 @@ func (a *Adapted) bind(ctx context.Context) (err error) {
 		}
 		if m.network, err = m.upload(ctx, merge); err != nil {
 			return err
+		}
+		// Each weight passed through the heap, which would hold on to that room.
+		if a.footprint(0).weights > 100<<20 {
+			defer debug.FreeOSMemory()
 		}
 	}
 	m.network.attach(factors, a.merge)
@@ -156,7 +167,7 @@ func (a *Adapted) Logits(ctx context.Context, tokens []int) ([][]float32, error)
 	}
 	vocabulary := a.model.config.vocabulary
 	all := make([]float32, len(tokens)*vocabulary)
-	err := a.use(ctx, func(n *network) error {
+	err := a.use(ctx, len(tokens), func(n *network) error {
 		p, err := n.forward(ctx, []*sequence{{tokens: tokens}}, retainNothing, 0)
 		if err != nil {
 			return err

@@ -117,15 +117,3 @@ func (c *config) split(qkv device.Matrix) device.Span {
 func (c *config) queriesAndKeys(qkv device.Matrix) device.Matrix {
 	return qkv.Columns(0, c.queryWidth()+c.keyWidth())
 }
-
-// recordSize is about how many values a record holds for each token.
-func (n *network) recordSize(retain retention) int {
-	size := 2*n.hidden + 2*n.queryWidth() + 2*n.keyWidth() + n.upWidth() + n.bottlenecks/n.layers
-	if n.qkNorm {
-		size += n.queryWidth() + n.keyWidth()
-	}
-	if retain == retainInputs {
-		size += 2*n.hidden + n.inner
-	}
-	return size
-}

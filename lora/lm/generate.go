@@ -49,6 +49,7 @@ func (a *Adapted) Generate(ctx context.Context, prompts []string, opts GenerateO
 	}
 	m, completions := a.model, make([]Completion, len(prompts))
 	var streams []*stream
+	positions := 0
 	for i, prompt := range prompts {
 		tokens, err := m.Encode(prompt)
 		if err == nil {
@@ -59,6 +60,7 @@ func (a *Adapted) Generate(ctx context.Context, prompts []string, opts GenerateO
 		}
 		if room := min(cmp.Or(opts.MaxNewTokens, 256), m.config.context-len(tokens)); room > 0 {
 			streams = append(streams, &stream{prompt: tokens, room: room, draw: newSampler(opts, i), out: &completions[i]})
+			positions = max(positions, len(tokens)+room)
 		}
 	}
 	done := len(prompts) - len(streams)
@@ -72,7 +74,7 @@ func (a *Adapted) Generate(ctx context.Context, prompts []string, opts GenerateO
 			opts.Progress(done, len(prompts))
 		}
 	}
-	err := a.use(ctx, func(n *network) error {
+	err := a.use(ctx, positions, func(n *network) error {
 		for _, batch := range n.streamBatches(streams) {
 			if err := n.decode(ctx, batch, finished); err != nil {
 				return err
@@ -111,7 +113,7 @@ type stream struct {
 
 // streamBatches cuts streams so that their caches fit in memory.
 func (n *network) streamBatches(streams []*stream) (batches [][]*stream) {
-	const valueBytes, tokensPerStream = 4, 16
+	const tokensPerStream = 16
 	positions := n.limits.Bytes / int64(n.layers*2*n.keyWidth()*valueBytes)
 	for _, batch := range fill(streams, int(min(positions, math.MaxInt32)), func(s *stream) int { return len(s.prompt) + s.room }) {
 		batches = slices.AppendSeq(batches, slices.Chunk(batch, max(1, n.limits.Tokens/tokensPerStream)))

@@ -32,7 +32,7 @@ import (
 type Device = device.Handle
 
 // Precision is the type in which weights are held. A GPU also multiplies in it,
-// while the CPU always multiplies in fp32.
+// as does a processor with AVX512-BF16. Other processors multiply in fp32.
 type Precision string
 
 // The precisions.
@@ -50,7 +50,7 @@ type Options struct {
 
 	// ActivationBytes bounds what a forward pass keeps for the backward pass.
 	// The layers that do not fit are computed twice, which changes no result.
-	// 0 means the device's default: 4 GiB on the CPU.
+	// 0 means the device's default: 2 GiB on the CPU. It shrinks if memory is short.
 	ActivationBytes int64
 
 	// Tokenizer is a tokenizer.json to use instead of the model's own.
@@ -68,6 +68,7 @@ type Model struct {
 	files     *weightFiles
 	digest    func() ([]byte, error) // of all the model's files
 	device    device.Device
+	onHost    bool
 	limits    device.Limits
 	dtype     device.DType
 
@@ -125,7 +126,7 @@ func (m *Model) chooseDevice(opts Options) (err error) {
 	if opts.ActivationBytes < 0 {
 		return fmt.Errorf("ActivationBytes is %d, want a size or 0", opts.ActivationBytes)
 	}
-	if opts.Device != nil {
+	if m.onHost = opts.Device == nil; !m.onHost {
 		m.device = device.Of(opts.Device)
 	} else if m.device, err = cpu.New(opts.Threads); err != nil {
 		return err

@@ -161,7 +161,7 @@ func (l *loader) setLayer(w device.Weight, row int, layer lora.Layer) {
 	stage := l.scratch.Matrix(layer.Out, layer.In)
 	l.d.Upload(stage, values)
 	if f := l.merge[layer.Name]; f != nil {
-		downValues, upValues := f.Update()
+		downValues, upValues := f.AppendUpdate(nil, nil)
 		down := device.UploadWeight(l.d, 4*f.Rank, f.In, downValues, device.Float32)
 		defer l.d.Free(down)
 		up, update := l.scratch.Matrix(f.Out, 4*f.Rank), l.scratch.Matrix(f.Out, f.In)
@@ -187,7 +187,7 @@ func transpose(values []float32, rows, cols int) []float32 {
 }
 
 func (n *network) free() {
-	n.detach()
+	n.attach(nil, false)
 	for _, b := range n.weights {
 		n.d.Free(b)
 	}

@@ -55,7 +55,7 @@ func (p *Policy) LogProbs(ctx context.Context, batch []Sequence) ([][]float32, e
 		return nil, err
 	}
 	var out [][]float32
-	err = p.use(ctx, func(n *network) error {
+	err = p.use(ctx, longest(sequences), func(n *network) error {
 		return sweep{network: n, visit: func(s *scores) error {
 			out = append(out, s.logProbs...)
 			return nil
@@ -87,7 +87,7 @@ func (p *Policy) Gradients(ctx context.Context, batch []Sequence, slope func(seq
 		return nil, err
 	}
 	var out []Gradient
-	err = p.use(ctx, func(n *network) error {
+	err = p.use(ctx, longest(sequences), func(n *network) error {
 		sums := newGradientSums(n, p.adapter)
 		visit := func(s *scores) error {
 			weights, err := s.weights(slope)

@@ -15,7 +15,7 @@ type projection struct {
 
 // A branch is the adapter beside a projection. It computes the bottleneck
 // h = down x, and adds up h to each adapted layer's output, with the factors of
-// [lora.Factors.Update]. So a layer's part of h is four blocks of its rank:
+// [lora.Factors.AppendUpdate]. So a layer's part of h is four blocks of its rank:
 // deployed and quarantine of A x, and then of (A − A0) x.
 //
 // If the update is merged into the weight, the branch only watches: down and
@@ -39,62 +39,6 @@ type part struct {
 func (p part) of(h device.Matrix) device.Matrix       { return h.Columns(p.offset, p.width) }
 func (p part) deployed(h device.Matrix) device.Matrix { return h.Columns(p.offset, p.rank) }
 func (p part) output(y device.Matrix) device.Matrix   { return y.Columns(p.column, p.Out) }
-
-// attach replaces the network's adapter.
-func (n *network) attach(factors map[string]*lora.Factors, merged bool) {
-	n.detach()
-	for i := range n.blocks {
-		for j := range n.blocks[i].projections {
-			p := &n.blocks[i].projections[j]
-			if p.branch = n.newBranch(p.layers, factors, merged); p.branch != nil {
-				n.branches = append(n.branches, p.branch)
-				n.bottlenecks += p.branch.width
-			}
-		}
-	}
-}
-
-func (n *network) newBranch(layers []lora.Layer, factors map[string]*lora.Factors, merged bool) *branch {
-	b := &branch{merged: merged, offset: n.bottlenecks}
-	var downs []float32
-	column := 0
-	for _, layer := range layers {
-		if f := factors[layer.Name]; f != nil {
-			var down, up []float32
-			if merged {
-				down, up = deployedBlock(f)
-			} else {
-				down, up = f.Update()
-			}
-			width := len(down) / f.In
-			b.parts = append(b.parts, part{layer, f.Rank, device.UploadWeight(n.d, f.Out, width, up, n.dtype), column, b.width, width})
-			downs, b.width = append(downs, down...), b.width+width
-		}
-		column += layer.Out
-	}
-	if b.parts == nil {
-		return nil
-	}
-	b.down = device.UploadWeight(n.d, b.width, layers[0].In, downs, n.dtype)
-	return b
-}
-
-func deployedBlock(f *lora.Factors) (a, b []float32) {
-	for row := range f.Out {
-		b = append(b, f.B[row*2*f.Rank:][:f.Rank]...)
-	}
-	return f.A[:f.Rank*f.In], b
-}
-
-func (n *network) detach() {
-	for _, b := range n.branches {
-		n.d.Free(b.down)
-		for _, p := range b.parts {
-			n.d.Free(p.up)
-		}
-	}
-	n.branches, n.bottlenecks = nil, 0
-}
 
 // project computes y = W x + bias, with the adapter, and returns the bottleneck.
 func (p *pass) project(y, x device.Matrix, w *projection, mode device.Mode, arena *device.Arena) (h device.Matrix) {

@@ -54,7 +54,7 @@ func (a *Adapted) Read(ctx context.Context, samples []probe.Text, taps []string,
 			sequences = append(sequences, &sequence{tokens: tokens, start: reading.Start, sample: i})
 		}
 	}
-	return a.use(ctx, func(n *network) error {
+	return a.use(ctx, longest(sequences), func(n *network) error {
 		visit := func(s *scores) error { return r.read(ctx, s) }
 		if err := (sweep{network: n, retain: retainActivations, visit: visit}).run(ctx, sequences); err != nil {
 			return err

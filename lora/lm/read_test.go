@@ -97,15 +97,18 @@ func TestBF16FeaturesAreNoFurtherFromFP32ThanPyTorchsAre(t *testing.T) {
 	for r, torch := range map[run]struct{ grad, act float64 }{
 		qwen3: {0.0261, 0.0049}, qwen2: {0.0341, 0.0102}, llama: {0.0311, 0.0125}, gpt2: {0.0194, 0.0034},
 	} {
-		model, adapter := r.load(t, lm.Options{Precision: lm.BF16})
-		require.Contains(t, model.Backend(), "bf16")
-		stored := func(name string) [][]float32 { return readRows(t, r.path("expected/features.safetensors"), name) }
-		var grad, act []float32
-		for _, reading := range read(t, model.With(adapter), r.samples(t)[:len(stored("G"))]) {
-			grad, act = append(grad, reading.Grad...), append(act, reading.Act...)
+		for _, kernel := range cpu.Kernels() {
+			t.Setenv("ASSAY_KERNEL", kernel)
+			model, adapter := r.load(t, lm.Options{Precision: lm.BF16})
+			require.Contains(t, model.Backend(), ", bf16")
+			stored := func(name string) [][]float32 { return readRows(t, r.path("expected/features.safetensors"), name) }
+			var grad, act []float32
+			for _, reading := range read(t, model.With(adapter), r.samples(t)[:len(stored("G"))]) {
+				grad, act = append(grad, reading.Grad...), append(act, reading.Act...)
+			}
+			assert.Less(t, relativeError(slices.Concat(stored("G")...), grad), torch.grad, "%s on %s", r, kernel)
+			assert.Less(t, relativeError(slices.Concat(stored("ACT")...), act), torch.act, "%s on %s", r, kernel)
 		}
-		assert.Less(t, relativeError(slices.Concat(stored("G")...), grad), torch.grad, r)
-		assert.Less(t, relativeError(slices.Concat(stored("ACT")...), act), torch.act, r)
 	}
 }
 

@@ -109,14 +109,6 @@ func (w sweep) cost(s *sequence) int {
 	return s.position() + len(s.tokens)
 }
 
-// firstRecorded returns how many blocks must be recomputed, for the records
-// of the others to fit in memory.
-func (w sweep) firstRecorded(tokens int) int {
-	const valueBytes = 4
-	perBlock := int64(tokens) * int64(w.recordSize(w.retain)) * valueBytes
-	return w.layers - int(min(int64(w.layers), w.limits.Bytes/perBlock))
-}
-
 func totalTokens(sequences []*sequence) (n int) {
 	for _, s := range sequences {
 		n += len(s.tokens)

@@ -9,34 +9,40 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// This file is a small language for AVX2 loops over slices of float32.
+// This file is a small language for vector loops over slices of float32.
 
 type vector = reg.VecVirtual
 
-// A step is one turn of a loop: eight lanes, of which the last turn masks some.
+// A step is one turn of a loop: a vector's lanes, of which the last turn masks some.
 type step struct {
 	slices map[string]reg.Register
 	index  reg.Register
-	mask   vector // nil but in the last turn
+	mask   reg.Register // nil but in the last turn
 }
 
 func (s step) at(slice string) Mem { return Mem{Base: s.slices[slice], Index: s.index, Scale: 4} }
 
 // load reads zeros past the end.
 func (s step) load(slice string) vector {
-	v := YMM()
-	if s.mask == nil {
+	v := target.virtual()
+	switch {
+	case s.mask == nil:
 		VMOVUPS(s.at(slice), v)
-	} else {
+	case hasMasks():
+		VMOVUPS_Z(s.at(slice), s.mask, v)
+	default:
 		VMASKMOVPS(s.at(slice), s.mask, v)
 	}
 	return v
 }
 
 func (s step) store(slice string, v vector) {
-	if s.mask == nil {
+	switch {
+	case s.mask == nil:
 		VMOVUPS(v, s.at(slice))
-	} else {
+	case hasMasks():
+		VMOVUPS(v, s.mask, s.at(slice))
+	default:
 		VMASKMOVPS(v, s.mask, s.at(slice))
 	}
 }
@@ -46,15 +52,28 @@ func (s step) live(v vector, other func() vector) vector {
 	if s.mask == nil {
 		return v
 	}
-	out := YMM()
-	VBLENDVPS(s.mask, v, other(), out)
+	out := target.virtual()
+	if hasMasks() {
+		VBLENDMPS(v, other(), s.mask, out)
+	} else {
+		VBLENDVPS(s.mask, v, other(), out)
+	}
 	return out
 }
 
+func hasMasks() bool { return target.bytes == avx512.bytes }
+
 var masks *Mem // eight lanes of ones, then eight of zeros
 
-// loop runs body over the length of the first of the named slice parameters.
-func loop(body func(step), slices ...string) {
+// maskOff returns a mask without the last n lanes.
+func maskOff(n reg.Register) reg.Register {
+	if hasMasks() {
+		on, mask := GP64(), K()
+		MOVQ(U32(0xffff), on)
+		SHRXQ(n, on, on)
+		KMOVW(on.As32(), mask)
+		return mask
+	}
 	if masks == nil {
 		table := GLOBL("masks", RODATA|NOPTR)
 		masks = &table
@@ -62,28 +81,34 @@ func loop(body func(step), slices ...string) {
 			DATA(8*i, U64(uint64(1-i/4)*math.MaxUint64))
 		}
 	}
+	table, mask := GP64(), YMM()
+	LEAQ(*masks, table)
+	VMOVUPS(Mem{Base: table, Index: n, Scale: 4}, mask)
+	return mask
+}
+
+// loop runs body over the length of the first of the named slice parameters.
+func loop(body func(step), slices ...string) {
+	lanes := Imm(uint64(target.lanes()))
 	s := step{slices: map[string]reg.Register{}, index: GP64()}
 	for _, name := range slices {
 		s.slices[name] = Load(Param(name).Base(), GP64())
 	}
 	left := Load(Param(slices[0]).Len(), GP64())
 	XORQ(s.index, s.index)
-	SUBQ(Imm(8), left)
+	SUBQ(lanes, left)
 	JL(LabelRef("tail"))
 	Label("loop")
 	body(s)
-	ADDQ(Imm(8), s.index)
-	SUBQ(Imm(8), left)
+	ADDQ(lanes, s.index)
+	SUBQ(lanes, left)
 	JGE(LabelRef("loop"))
 
 	Label("tail")
 	NEGQ(left) // now the number of lanes past the end
-	CMPQ(left, Imm(8))
+	CMPQ(left, lanes)
 	JEQ(LabelRef("done"))
-	table := GP64()
-	LEAQ(*masks, table)
-	s.mask = YMM()
-	VMOVUPS(Mem{Base: table, Index: left, Scale: 4}, s.mask)
+	s.mask = maskOff(left)
 	body(s)
 	Label("done")
 }
@@ -93,7 +118,24 @@ func finish() {
 	RET()
 }
 
-// finishWith folds the lanes of v with op, and returns the result.
+// fold combines v into total, which has eight lanes whatever the target, so
+// that AVX2 and AVX-512 take a sum in the same order.
+func fold(op func(...Op), v, total vector) {
+	op(total, v.AsY(), total)
+	if hasMasks() {
+		upper := YMM()
+		VEXTRACTF64X4(Imm(1), v, upper)
+		op(total, upper, total)
+	}
+}
+
+func eight(x float64) vector {
+	v := YMM()
+	VMOVUPS(constant(x).AsY(), v)
+	return v
+}
+
+// finishWith folds the eight lanes of v with op, and returns the result.
 func finishWith(op func(...Op), v vector) {
 	x, other := v.AsX(), XMM()
 	VEXTRACTF128(Imm(1), v, other)
@@ -109,15 +151,16 @@ func finishWith(op func(...Op), v vector) {
 
 var constants = map[uint32]Mem{}
 
-func constant(x float64) vector {
-	bits := math.Float32bits(float32(x))
-	if _, ok := constants[bits]; !ok {
-		constants[bits] = ConstData(fmt.Sprintf("f%08x", bits), U32(bits))
+func bits(b uint32) vector {
+	if _, ok := constants[b]; !ok {
+		constants[b] = ConstData(fmt.Sprintf("f%08x", b), U32(b))
 	}
-	v := YMM()
-	VBROADCASTSS(constants[bits], v)
+	v := target.virtual()
+	VBROADCASTSS(constants[b], v)
 	return v
 }
+
+func constant(x float64) vector { return bits(math.Float32bits(float32(x))) }
 
 func zero() vector { return constant(0) }
 
@@ -126,14 +169,14 @@ func scalar(param string) vector {
 	if err != nil {
 		panic(err)
 	}
-	v := YMM()
+	v := target.virtual()
 	VBROADCASTSS(basic.Addr, v)
 	return v
 }
 
 func binary(op func(...Op)) func(x, y vector) vector {
 	return func(x, y vector) vector {
-		out := YMM()
+		out := target.virtual()
 		op(y, x, out)
 		return out
 	}

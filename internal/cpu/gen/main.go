@@ -7,11 +7,24 @@ import "github.com/mmcloughlin/avo/build"
 
 func main() {
 	build.ConstraintExpr("!purego")
-	tile("tileAVX2", avx2)
-	tile("tileAVX512", avx512)
-	transpose()
+	for _, target = range []isa{avx2, avx512} {
+		tile("tile", target.vectors, fused)
+		limit("limit", fused, 1)
+		transpose()
+		gather()
+		widen()
+		maximum()
+		exponentials()
+	}
+
+	target = avx2 // these wait for memory, and would gain nothing from width
 	arithmetic()
 	reductions()
-	exponentials()
+
+	target = avx512
+	tile("halfTile", target.vectors/2, fused)
+	tile("pairTile", target.vectors, dotPairs)
+	limit("pairLimit", dotPairs, 2)
+	narrow()
 	build.Generate()
 }

@@ -8,21 +8,10 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// An isa gives the width of a tile: so many vectors of so many bytes.
-type isa struct {
-	vectors, bytes int
-	register       func() reg.VecVirtual
-	xor            func(...Op)
-}
-
-var (
-	avx2   = isa{2, 32, YMM, VXORPS}
-	avx512 = isa{4, 64, ZMM, VPXORD} // VXORPS on ZMM would need AVX512DQ
-)
-
 const (
-	tileRows = 6
-	unroll   = 4
+	tileRows  = 6
+	unroll    = 4
+	cacheLine = 64 // bytes
 )
 
 // The modes mirror those of package cpu.
@@ -41,21 +30,22 @@ const tileType = `struct {
 }`
 
 // tile writes the matrix kernel, with one copy of the loops for each row count.
-func tile(name string, set isa) {
-	TEXT(name, NOSPLIT, "func(t *"+tileType+")")
+// It computes the first so many vectors of each panel's rows.
+func tile(name string, vectors int, op multiplyAdd) {
+	text(name, "func(t *"+tileType+")")
 	for rows := tileRows; rows > 0; rows-- {
 		fewer := fmt.Sprintf("below%d", rows)
 		CMPQ(Load(Dereference(Param("t")).Field("rows"), GP64()), Imm(uint64(rows)))
 		JNE(LabelRef(fewer))
-		tileOf(rows, set)
-		VZEROUPPER()
-		RET()
+		tileOf(rows, vectors, op)
+		finish()
 		Label(fewer)
 	}
 	RET()
 }
 
-func tileOf(rows int, set isa) {
+func tileOf(rows, vectors int, op multiplyAdd) {
+	set := target
 	label := func(name string) string { return fmt.Sprintf("%s%d", name, rows) }
 	t := Dereference(Param("t"))
 	inBytes := func(field string) reg.Register {
@@ -73,13 +63,13 @@ func tileOf(rows int, set isa) {
 	LEAQ(Mem{Base: aRow, Index: aRow, Scale: 4}, aRow5)
 	LEAQ(Mem{Base: Load(t.Field("a").Base(), GP64()), Index: aRow3, Scale: 2}, ahead)
 
-	sums := make([][]reg.VecVirtual, rows)
-	for i := range sums {
-		for range set.vectors {
-			sums[i] = append(sums[i], set.register())
-		}
+	// The registers are assigned here, since dotPairs must know their numbers.
+	registers := make([][]reg.Physical, rows+1)
+	for i := range (rows + 1) * vectors {
+		registers[i/vectors] = append(registers[i/vectors], set.physical(i))
 	}
-	eachOfC := func(do func(m Mem, sum reg.VecVirtual)) {
+	sums, columns, x := registers[:rows], registers[rows], set.physical((rows+1)*vectors)
+	eachOfC := func(do func(m Mem, sum reg.Physical)) {
 		row, cRow := GP64(), inBytes("cRow")
 		MOVQ(c, row)
 		for i := range sums {
@@ -93,10 +83,10 @@ func tileOf(rows int, set isa) {
 	Label(label("panel"))
 	CMPQ(Load(t.Field("mode"), GP64()), Imm(modeResume))
 	JNE(LabelRef(label("clear")))
-	eachOfC(func(m Mem, sum reg.VecVirtual) { VMOVUPS(m, sum) })
+	eachOfC(func(m Mem, sum reg.Physical) { VMOVUPS(m, sum) })
 	JMP(LabelRef(label("start")))
 	Label(label("clear"))
-	eachOfC(func(m Mem, sum reg.VecVirtual) {
+	eachOfC(func(m Mem, sum reg.Physical) {
 		set.xor(sum, sum, sum)
 		PREFETCHT0(m)
 	})
@@ -110,16 +100,17 @@ func tileOf(rows int, set isa) {
 	}
 	steps := func(n int) {
 		for k := range n {
-			var columns []reg.VecVirtual
-			for j := range set.vectors {
-				columns = append(columns, set.register())
-				VMOVUPS(Mem{Base: b, Disp: k*width + j*set.bytes}, columns[j])
+			for j, column := range columns {
+				at := Mem{Base: b, Disp: k*width + j*set.bytes}
+				VMOVUPS(at, column)
+				if set.bytes == cacheLine { // at this pace, the hardware fetches too late
+					PREFETCHT0(at.Offset(2 * width))
+				}
 			}
 			for i := range sums {
-				x := set.register()
 				VBROADCASTSS(rowsOfA[i], x)
 				for j, sum := range sums[i] {
-					VFMADD231PS(columns[j], x, sum)
+					op(columns[j], x, sum)
 				}
 			}
 			ADDQ(aCol, a)
@@ -128,13 +119,18 @@ func tileOf(rows int, set isa) {
 		SUBQ(Imm(uint64(n)), depth)
 	}
 	if rows == tileRows {
-		Comment("Each panel fetches one of the rows of A that the next call will need.")
-		fetch := GP64()
+		Comment("Each panel fetches some of the rows of A that the next call will need.")
+		fetch, fetched := GP64(), set.vectors-1
 		MOVQ(ahead, fetch)
-		ADDQ(aRow, ahead)
+		for range fetched {
+			ADDQ(aRow, ahead)
+		}
 		JMP(LabelRef(label("whole")))
 		Label(label("unrolled"))
-		PREFETCHT1(Mem{Base: fetch})
+		for _, row := range rowsOfA[:fetched] {
+			row.Base = fetch
+			PREFETCHT1(row)
+		}
 		LEAQ(Mem{Base: fetch, Index: aCol, Scale: unroll}, fetch)
 		steps(unroll)
 		Label(label("whole"))
@@ -150,50 +146,27 @@ func tileOf(rows int, set isa) {
 	Label(label("summed"))
 	CMPQ(Load(t.Field("mode"), GP64()), Imm(modeAdd))
 	JNE(LabelRef(label("store")))
-	eachOfC(func(m Mem, sum reg.VecVirtual) { VADDPS(m, sum, sum) })
+	eachOfC(func(m Mem, sum reg.Physical) { VADDPS(m, sum, sum) })
 	Label(label("store"))
-	eachOfC(func(m Mem, sum reg.VecVirtual) { VMOVUPS(sum, m) })
+	eachOfC(func(m Mem, sum reg.Physical) { VMOVUPS(sum, m) })
 	ADDQ(U32(width), c)
 	ADDQ(inBytes("bPanel"), panel)
 	DECQ(panels)
 	JNZ(LabelRef(label("panel")))
 }
 
-// transpose writes the routine that turns a strip of eight rows, whose length
-// is a multiple of four, into eight columns.
-func transpose() {
-	TEXT("transposeAVX2", NOSPLIT, "func(dst, src []float32, dstRow, srcRow, cols int)")
-	dst, src := Load(Param("dst").Base(), GP64()), Load(Param("src").Base(), GP64())
-	dstRow, srcRow := Load(Param("dstRow"), GP64()), Load(Param("srcRow"), GP64())
-	cols := Load(Param("cols"), GP64())
-
-	Comment("Four columns at a time: rows i and i+4 share a register, and both halves are transposed at once.")
-	Label("block")
-	upper, lower := GP64(), GP64()
-	MOVQ(src, upper)
-	var r [4]reg.VecVirtual
-	for i := range r {
-		r[i] = YMM()
-		LEAQ(Mem{Base: upper, Index: srcRow, Scale: 8}, lower)
-		LEAQ(Mem{Base: lower, Index: srcRow, Scale: 8}, lower)
-		VMOVUPS(Mem{Base: upper}, r[i].AsX())
-		VINSERTF128(Imm(1), Mem{Base: lower}, r[i], r[i])
-		LEAQ(Mem{Base: upper, Index: srcRow, Scale: 4}, upper)
+// limit writes a loop of nothing but op, each of which does so many
+// multiply-adds in a lane. Benchmarks compare the products with it.
+func limit(name string, op multiplyAdd, perLane int) {
+	const sums = 12
+	text(name, "func(multiplies int)")
+	left := Load(Param("multiplies"), GP64())
+	VZEROALL()
+	Label("loop")
+	for i := range sums {
+		op(target.physical(sums), target.physical(sums+1), target.physical(i))
 	}
-	for _, unpack := range []func(...Op){VUNPCKLPS, VUNPCKHPS} {
-		x, y := YMM(), YMM()
-		unpack(r[1], r[0], x)
-		unpack(r[3], r[2], y)
-		for _, half := range []uint64{0x44, 0xee} {
-			column := YMM()
-			VSHUFPS(Imm(half), y, x, column)
-			VMOVUPS(column, Mem{Base: dst})
-			LEAQ(Mem{Base: dst, Index: dstRow, Scale: 4}, dst)
-		}
-	}
-	ADDQ(Imm(16), src)
-	SUBQ(Imm(4), cols)
-	JG(LabelRef("block"))
-	VZEROUPPER()
-	RET()
+	SUBQ(U32(sums*target.lanes()*perLane), left)
+	JG(LabelRef("loop"))
+	finish()
 }

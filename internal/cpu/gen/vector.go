@@ -5,29 +5,30 @@ import (
 
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
 )
 
 func arithmetic() {
-	TEXT("affineAVX2", NOSPLIT, "func(dst, x []float32, a, b float32)")
+	text("affine", "func(dst, x []float32, a, b float32)")
 	a, b := scalar("a"), scalar("b")
 	loop(func(s step) { s.store("dst", affine(s.load("x"), a, b)) }, "dst", "x")
 	finish()
 
-	TEXT("axpyAVX2", NOSPLIT, "func(dst, x []float32, a float32)")
+	text("axpy", "func(dst, x []float32, a float32)")
 	a = scalar("a")
 	loop(func(s step) { s.store("dst", fma(s.load("x"), a, s.load("dst"))) }, "dst", "x")
 	finish()
 
-	TEXT("mulAffineAVX2", NOSPLIT, "func(dst, x, y []float32, a, b float32)")
+	text("mulAffine", "func(dst, x, y []float32, a, b float32)")
 	a, b = scalar("a"), scalar("b")
 	loop(func(s step) { s.store("dst", mul(s.load("x"), affine(s.load("y"), a, b))) }, "dst", "x", "y")
 	finish()
 
-	TEXT("mulAddAVX2", NOSPLIT, "func(dst, x, y []float32)")
+	text("mulAdd", "func(dst, x, y []float32)")
 	loop(func(s step) { s.store("dst", fma(s.load("x"), s.load("y"), s.load("dst"))) }, "dst", "x", "y")
 	finish()
 
-	TEXT("rotateAVX2", NOSPLIT, "func(x, y, cos, sin []float32, sign float32)")
+	text("rotate", "func(x, y, cos, sin []float32, sign float32)")
 	sign := scalar("sign")
 	loop(func(s step) {
 		x, y, cos, sin := s.load("x"), s.load("y"), s.load("cos"), mul(s.load("sin"), sign)
@@ -38,20 +39,23 @@ func arithmetic() {
 }
 
 func reductions() {
-	TEXT("sumAVX2", NOSPLIT, "func(x []float32) float32")
+	text("sum", "func(x []float32) float32")
 	sum := zero()
 	loop(func(s step) { VADDPS(s.load("x"), sum, sum) }, "x")
 	finishWith(VADDPS, sum)
 
-	TEXT("dotAVX2", NOSPLIT, "func(x, y []float32) float32")
+	text("dot", "func(x, y []float32) float32")
 	sum = zero()
 	loop(func(s step) { fma(s.load("x"), s.load("y"), sum) }, "x", "y")
 	finishWith(VADDPS, sum)
+}
 
-	TEXT("maxAVX2", NOSPLIT, "func(x []float32) float32")
-	top := constant(math.Inf(-1))
+func maximum() {
+	text("max", "func(x []float32) float32")
+	top, total := constant(math.Inf(-1)), eight(math.Inf(-1))
 	loop(func(s step) { VMAXPS(top, s.live(s.load("x"), func() vector { return top }), top) }, "x")
-	finishWith(VMAXPS, top)
+	fold(VMAXPS, top, total)
+	finishWith(VMAXPS, total)
 }
 
 // expFloor mirrors the constant of that name in package cpu.
@@ -65,15 +69,22 @@ func exp(x vector) vector {
 		notLessThan = 5
 		shifter     = 0x1.8p23 + 127 // adding it leaves n, plus the exponent's bias, in the low bits
 	)
-	keep := YMM()
+	var keep reg.Register = YMM()
+	if hasMasks() {
+		keep = K()
+	}
 	VCMPPS(Imm(notLessThan), constant(expFloor), x, keep)
 	r := least(constant(87), most(constant(expFloor), x))
 	power := fma(r, constant(math.Log2E), constant(shifter))
 	n := sub(power, constant(shifter))
 	fma(n, constant(-ln2High), r)
 	fma(n, constant(ln2High-math.Ln2), r)
-	VPSLLD(Imm(23), power, power)
-	VANDPS(keep, power, power)
+	if hasMasks() {
+		VPSLLD_Z(Imm(23), power, keep, power)
+	} else {
+		VPSLLD(Imm(23), power, power)
+		VANDPS(keep, power, power)
+	}
 	return mul(polynomial(r, 1./720, 1./120, 1./24, 1./6, 1./2, 1, 1), power)
 }
 
@@ -89,23 +100,23 @@ const (
 )
 
 func exponentials() {
-	TEXT("expAVX2", NOSPLIT, "func(x []float32, a, b float32) float32")
-	a, b, sum := scalar("a"), scalar("b"), zero()
+	text("exp", "func(x []float32, a, b float32) float32")
+	a, b, sum := scalar("a"), scalar("b"), eight(0)
 	loop(func(s step) {
 		e := exp(affine(s.load("x"), a, b))
 		s.store("x", e)
-		VADDPS(s.live(e, zero), sum, sum)
+		fold(VADDPS, s.live(e, zero), sum)
 	}, "x")
 	finishWith(VADDPS, sum)
 
-	TEXT("swigluAVX2", NOSPLIT, "func(y, gate, up []float32)")
+	text("swiglu", "func(y, gate, up []float32)")
 	loop(func(s step) {
 		gate := s.load("gate")
 		s.store("y", mul(mul(gate, sigmoid(gate)), s.load("up")))
 	}, "y", "gate", "up")
 	finish()
 
-	TEXT("swigluBackwardAVX2", NOSPLIT, "func(dGate, dUp, dy, gate, up []float32)")
+	text("swigluBackward", "func(dGate, dUp, dy, gate, up []float32)")
 	loop(func(s step) {
 		gate, dy := s.load("gate"), s.load("dy")
 		on := sigmoid(gate)
@@ -115,14 +126,14 @@ func exponentials() {
 	}, "dGate", "dUp", "dy", "gate", "up")
 	finish()
 
-	TEXT("geluTanhAVX2", NOSPLIT, "func(y, x []float32)")
+	text("geluTanh", "func(y, x []float32)")
 	loop(func(s step) {
 		x := s.load("x")
 		s.store("y", mul(x, sigmoid(mul(x, polynomial(mul(x, x), geluB, geluA)))))
 	}, "y", "x")
 	finish()
 
-	TEXT("geluTanhBackwardAVX2", NOSPLIT, "func(dx, dy, x []float32)")
+	text("geluTanhBackward", "func(dx, dy, x []float32)")
 	loop(func(s step) {
 		x := s.load("x")
 		square := mul(x, x)
@@ -134,7 +145,7 @@ func exponentials() {
 
 	// x Φ(x) = max(x, 0) − |x| Φ(−|x|), with erfc by Abramowitz and Stegun's
 	// formula 7.1.26, whose error is below 1.5e-7.
-	TEXT("geluAVX2", NOSPLIT, "func(y, x []float32)")
+	text("gelu", "func(y, x []float32)")
 	loop(func(s step) {
 		x := s.load("x")
 		abs := most(sub(zero(), x), x)

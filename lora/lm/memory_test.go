@@ -1,0 +1,53 @@
+package lm_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/assay/assay/internal/cpu"
+	"github.com/assay/assay/internal/device"
+	"github.com/assay/assay/lora/lm"
+	"github.com/assay/assay/probe"
+)
+
+// small is a CPU that says it has little memory.
+type small struct {
+	*cpu.Device
+	bytes int64
+}
+
+func (s small) Limits() device.Limits {
+	limits := s.Device.Limits()
+	limits.Total = s.bytes
+	return limits
+}
+
+func withMemory(t *testing.T, bytes int64) lm.Options {
+	t.Helper()
+	d, err := cpu.New(1)
+	require.NoError(t, err)
+	return lm.Options{Device: device.NewHandle(small{d, bytes})}
+}
+
+func TestAJobThatCannotFitIsRefusedBeforeTheWeightsAreRead(t *testing.T) {
+	r := qwen3.clone(t)
+	model, adapter := r.load(t, withMemory(t, 1<<20))
+	require.NoError(t, os.Truncate(r.path("model/model.safetensors"), 0))
+	samples := append(r.samples(t), probe.Text{Prompt: "def", Completion: strings.Repeat(" 1", 200)})
+
+	err := model.With(adapter).Read(t.Context(), samples, nil, nil)
+
+	require.ErrorIs(t, err, lm.ErrTooLarge)
+	assert.Regexp(t, `needs about [\d.]+ GB \(.* of weights, .* for 401 tokens\), and cpu .* has 0.00105 GB`, err)
+}
+
+func TestAJobThatBarelyFitsGivesTheSameFeatures(t *testing.T) {
+	samples := qwen3.samples(t)[:3]
+	roomy, adapter := qwen3.load(t, lm.Options{})
+	tight, _ := qwen3.load(t, withMemory(t, 1<<20))
+	assert.Equal(t, read(t, roomy.With(adapter), samples), read(t, tight.With(adapter), samples))
+}
