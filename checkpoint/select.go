@@ -113,8 +113,8 @@ func (s Selection) Margin() float64 {
 	return z95 * math.Sqrt(variance) / float64(max(1, len(s.DevelopmentScores)))
 }
 
-// Clear reports whether the lead is known to exceed the noise.
-func (r *Ranking) Clear() bool { return r.Noise > 0 && r.Lead > r.Noise }
+// Convincing reports whether the lead is known to exceed the noise.
+func (r *Ranking) Convincing() bool { return r.Noise > 0 && r.Lead > r.Noise }
 
 // Verdict says in one sentence which step is best, and how sure that is.
 func (r *Ranking) Verdict() string {
@@ -129,7 +129,7 @@ func (r *Ranking) Verdict() string {
 	switch {
 	case r.Noise == 0:
 		return lead + " can't be compared with the noise, since the evaluator gave no total."
-	case r.Clear():
+	case r.Convincing():
 		return fmt.Sprintf("%s exceeds the noise (±%.3f).", lead, r.Noise)
 	}
 	return fmt.Sprintf("%s is within the noise (±%.3f).", lead, r.Noise)

@@ -48,7 +48,7 @@ func TestATieGoesToTheEarlierStepEvenIfTheMeansDifferInTheLastBit(t *testing.T) 
 	r := must(checkpoint.Select(scoredRun(t, map[int64]checkpoint.Evaluator{90: counts(6, 28), 100: counts(18, 20)})))
 	require.Less(t, r.Steps[0].Score, r.Steps[1].Score)
 	assert.Equal(t, []int64{90, 100}, order(r))
-	assert.False(t, r.Clear())
+	assert.False(t, r.Convincing())
 }
 
 func TestTheVerdictSaysWhenTheNoiseIsNotKnown(t *testing.T) {
@@ -57,7 +57,7 @@ func TestTheVerdictSaysWhenTheNoiseIsNotKnown(t *testing.T) {
 
 	rateOnly := program(`{"checkpoint_sha256": "DIGEST", "metrics": {"success": {"rate": 1}}}`)
 	r := must(checkpoint.Select(scoredRun(t, map[int64]checkpoint.Evaluator{1: counts(0, 0), 2: rateOnly})))
-	assert.False(t, r.Clear())
+	assert.False(t, r.Convincing())
 	assert.Contains(t, r.Verdict(), "the evaluator gave no total")
 }
 

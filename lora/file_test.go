@@ -12,6 +12,7 @@ import (
 
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/internal/update"
 )
 
 var twoLayers = []lora.Layer{{Name: "net.up", In: 24, Out: 40}, {Name: "net.down", In: 40, Out: 24}}
@@ -127,7 +128,7 @@ func TestADamagedCheckpointSaysWhatIsWrong(t *testing.T) {
 
 func TestUpdateIsTheChangeInWeight(t *testing.T) {
 	f := moved(t, lora.Options{Rank: 2}).Layers[0]
-	down, up := f.AppendUpdate(nil, nil)
+	down, up := update.Append(nil, nil, f.Rank, f.A, f.A0, f.B, f.B0)
 	entry := func(left, right []float32, depth, i, j int) (sum float64) {
 		for k := range depth {
 			sum += float64(left[i*depth+k]) * float64(right[k*f.In+j])

@@ -10,6 +10,7 @@ import (
 	"gonum.org/v1/gonum/blas/gonum"
 
 	"github.com/assay/assay/checkpoint"
+	"github.com/assay/assay/lora/internal/update"
 )
 
 // gpt2Layer matches the layers whose weights transformers stores as [In, Out].
@@ -72,9 +73,9 @@ func findWeight(tensors []checkpoint.Tensor, layer Layer) (int, error) {
 	return i, nil
 }
 
-// denseUpdate multiplies out [Factors.AppendUpdate], in the orientation of the stored weight.
+// denseUpdate multiplies out [update.Append], in the orientation of the stored weight.
 func (f *Factors) denseUpdate() []float32 {
-	down, up := f.AppendUpdate(nil, nil)
+	down, up := update.Append(nil, nil, f.Rank, f.A, f.A0, f.B, f.B0)
 	rank, update := 4*f.Rank, make([]float32, f.Out*f.In)
 	if gpt2Layer.MatchString(f.Name) {
 		gonum.Implementation{}.Sgemm(blas.Trans, blas.Trans, f.In, f.Out, rank, 1, down, f.In, up, rank, 0, update, f.Out)

@@ -11,12 +11,13 @@ import (
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/internal/atomicfile"
 	"github.com/assay/assay/internal/finite"
+	"github.com/assay/assay/lora/internal/update"
 )
 
 // SavePEFT writes the adapter into a folder that Hugging Face's PEFT can load,
 // with the same output. Neither file takes its name until both are on disk.
 //
-// PEFT has no frozen term, so the export holds the factors of [Factors.AppendUpdate],
+// PEFT has no frozen term, so the export holds the factors of (B − B0) A + B0 (A − A0),
 // in which a block of rank r has rank 2r. Components that are zero are left
 // out: an ablated adapter has rank 2r rather than 4r, and one from [LoadPEFT]
 // has its own rank again. The blocks cannot be told apart afterwards.
@@ -52,10 +53,10 @@ func (a *Adapter) SavePEFT(dir string) error {
 	return files.Commit()
 }
 
-// compactUpdate is [Factors.AppendUpdate] without the components, each a row of down
+// compactUpdate is [update.Append] without the components, each a row of down
 // and a column of up, whose product is zero.
 func (f *Factors) compactUpdate() (down, up []float32) {
-	allDown, allUp := f.AppendUpdate(nil, nil)
+	allDown, allUp := update.Append(nil, nil, f.Rank, f.A, f.A0, f.B, f.B0)
 	width := 4 * f.Rank
 	var kept []int
 	for k := range width {

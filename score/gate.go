@@ -58,8 +58,8 @@ func NewGate(opts GateOptions) (*Gate, error) {
 	return &Gate{opts: opts}, nil
 }
 
-// A Verdict is what a [Gate] makes of a batch.
-type Verdict struct {
+// A Judgement is what a [Gate] makes of a batch.
+type Judgement struct {
 	Scores []float64
 	Zones  []Zone
 	Cuts   Cuts // −∞ and +∞ while the gate has seen too few samples
@@ -70,14 +70,14 @@ type Verdict struct {
 //
 // It leaves the gate as it was. Call [Gate.Remember] once the batch has been
 // trained on, so that a step that fails leaves no trace.
-func (g *Gate) Judge(direction []float32, batch [][]float32) (Verdict, error) {
+func (g *Gate) Judge(direction []float32, batch [][]float32) (Judgement, error) {
 	old, err := g.score(direction, g.recent)
 	if err != nil {
-		return Verdict{}, fmt.Errorf("remembered %w", err)
+		return Judgement{}, fmt.Errorf("remembered %w", err)
 	}
-	v := Verdict{Cuts: Cuts{math.Inf(-1), math.Inf(1)}}
+	v := Judgement{Cuts: Cuts{math.Inf(-1), math.Inf(1)}}
 	if v.Scores, err = g.score(direction, batch); err != nil {
-		return Verdict{}, err
+		return Judgement{}, err
 	}
 	if scores := slices.Concat(old, v.Scores); len(scores) >= g.opts.MinSamples {
 		weights := make([]float64, len(scores))

@@ -43,7 +43,7 @@ func newGate(t *testing.T, opts score.GateOptions, remembered ...[]float32) *sco
 	return gate
 }
 
-func judge(t *testing.T, gate *score.Gate, direction []float32, batch ...[]float32) score.Verdict {
+func judge(t *testing.T, gate *score.Gate, direction []float32, batch ...[]float32) score.Judgement {
 	t.Helper()
 	verdict, err := gate.Judge(direction, batch)
 	require.NoError(t, err)

@@ -138,7 +138,7 @@ func misbehave(address string) error {
 // in four. Run it with -benchtime 1x.
 func BenchmarkProxyLoad(b *testing.B) {
 	goroutines := runtime.NumGoroutine()
-	traces, err := trace.Generate("agentic", trace.Defaults())
+	traces, err := trace.Generate("agentic", trace.DefaultOptions())
 	require.NoError(b, err)
 	var requests [][]byte
 	var texts []string
@@ -146,7 +146,7 @@ func BenchmarkProxyLoad(b *testing.B) {
 		body := fmt.Sprintf(`{"query": %q, "top_k": 5}`, e.Query)
 		requests, texts = append(requests, post(len(body), body)), append(texts, e.Query)
 	}
-	documents, err := proxy.Embed(b.Context(), trace.WordCounts{}, texts[:2000], nil)
+	documents, err := proxy.EmbedDocuments(b.Context(), trace.WordCounts{}, texts[:2000], nil)
 	require.NoError(b, err)
 	var index proxy.Index
 	require.NoError(b, index.Upsert(b.Context(), documents))

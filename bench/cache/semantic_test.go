@@ -80,7 +80,7 @@ func BenchmarkSweep(b *testing.B) {
 	for _, semantic := range []bool{false, true} {
 		for _, events := range []int{100_000, 1_000_000} {
 			b.Run(fmt.Sprintf("semantic=%t/events=%d", semantic, events), func(b *testing.B) {
-				opts := hitrate.Defaults()
+				opts := hitrate.DefaultOptions()
 				opts.Trace.Queries, opts.Semantic, opts.Taus = events, semantic, []float64{0.9}
 				opts.TTLs, opts.MutationRate, opts.CDCDelay = []float64{300}, 0.01, new(5.0)
 				traces, err := trace.Generate("zipf", opts.Trace)

@@ -151,7 +151,7 @@ func BenchmarkMemory(b *testing.B) {
 func BenchmarkHitRate(b *testing.B) {
 	var traces []trace.Trace
 	for _, workload := range []string{"suite", "scan", "flip"} {
-		generated, err := trace.Generate(workload, trace.Defaults())
+		generated, err := trace.Generate(workload, trace.DefaultOptions())
 		require.NoError(b, err)
 		traces = append(traces, generated...)
 	}

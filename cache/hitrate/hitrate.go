@@ -59,7 +59,7 @@ type Workload struct {
 
 // Run sweeps each trace, and gives the verdict.
 func Run(ctx context.Context, traces []trace.Trace, opts Options) (*Report, error) {
-	if err := errors.Join(opts.Validate(), checkTraces(traces)); err != nil {
+	if err := errors.Join(opts.Check(), checkTraces(traces)); err != nil {
 		return nil, err
 	}
 	r := &Report{
@@ -82,9 +82,7 @@ func Run(ctx context.Context, traces []trace.Trace, opts Options) (*Report, erro
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", t.Name, err)
 		}
-		if t.Warning != "" {
-			r.Notes = append(r.Notes, t.Warning)
-		}
+		r.Notes = append(r.Notes, t.Warnings...)
 		r.Workloads = append(r.Workloads, w)
 	}
 	r.judge()

@@ -22,7 +22,7 @@ import (
 )
 
 func ExampleRun() {
-	opts := hitrate.Defaults()
+	opts := hitrate.DefaultOptions()
 	opts.Trace.Tasks, opts.CacheSizes = 50, []int{100, 1000}
 	traces, err := trace.Generate("agentic", opts.Trace)
 	if err != nil {
@@ -53,7 +53,7 @@ func script(queries string) trace.Trace {
 
 func run(t *testing.T, change func(*hitrate.Options), traces ...trace.Trace) *hitrate.Report {
 	t.Helper()
-	opts := hitrate.Defaults()
+	opts := hitrate.DefaultOptions()
 	opts.CacheSizes = []int{100}
 	change(&opts)
 	report, err := hitrate.Run(t.Context(), traces, opts)
@@ -68,7 +68,7 @@ func point(t *testing.T, tr trace.Trace, change func(*hitrate.Options)) hitrate.
 
 func generate(t *testing.T, workload string, size int) trace.Trace {
 	t.Helper()
-	opts := trace.Defaults()
+	opts := trace.DefaultOptions()
 	opts.Queries, opts.ScanN, opts.Tasks = size, size/4, size/80
 	traces, err := trace.Generate(workload, opts)
 	require.NoError(t, err)
@@ -76,9 +76,9 @@ func generate(t *testing.T, workload string, size int) trace.Trace {
 }
 
 func TestTheDefaultRunMatchesOrBeatsConproxy(t *testing.T) {
-	traces, err := trace.Generate("suite", trace.Defaults())
+	traces, err := trace.Generate("suite", trace.DefaultOptions())
 	require.NoError(t, err)
-	report, err := hitrate.Run(t.Context(), traces, hitrate.Defaults())
+	report, err := hitrate.Run(t.Context(), traces, hitrate.DefaultOptions())
 	require.NoError(t, err)
 	for i, published := range [][3]int{{47_631, 74_240, 91_323}, {22_374, 35_842, 38_255}} {
 		sweep := report.Workloads[i].Sweep
@@ -213,7 +213,7 @@ func TestFailCoreComesBeforeFailTrust(t *testing.T) {
 func TestRunStopsWhenCancelled(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err := hitrate.Run(ctx, []trace.Trace{script("a")}, hitrate.Defaults())
+	_, err := hitrate.Run(ctx, []trace.Trace{script("a")}, hitrate.DefaultOptions())
 	assert.ErrorIs(t, err, context.Canceled)
 }
 

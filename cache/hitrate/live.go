@@ -26,7 +26,7 @@ const Embedded = "embedded"
 // scratchCollection is the one that seeding replaces without being told to.
 const scratchCollection = "conproxy_hitrate"
 
-// LiveOptions configure [RunLive]. Start from [LiveDefaults].
+// LiveOptions configure [RunLive]. Start from [DefaultLiveOptions].
 type LiveOptions struct {
 	URL    string // of a proxy, ours or conproxy; or [Embedded]
 	APIKey string // the proxy's
@@ -44,13 +44,13 @@ type LiveOptions struct {
 	Evict  bool    // whether the proxy is then told to evict its backend's entries
 }
 
-// LiveDefaults returns conproxy's options, against an embedded proxy.
-func LiveDefaults() LiveOptions {
+// DefaultLiveOptions returns conproxy's options, against an embedded proxy.
+func DefaultLiveOptions() LiveOptions {
 	return LiveOptions{URL: Embedded, TopK: 5, Collection: scratchCollection, Docs: 2000}
 }
 
-// Validate reports what is wrong with the options, as [Options.Validate] does.
-func (o LiveOptions) Validate() error {
+// Check reports what is wrong with the options, as [Options.Check] does.
+func (o LiveOptions) Check() error {
 	if o.URL == Embedded && o.SeedURL != "" {
 		return errors.New("live-seed is for a proxy of your own: the embedded one keeps its documents in memory")
 	}
@@ -75,7 +75,7 @@ func (o LiveOptions) Validate() error {
 // and what [Embedded] says. A reply other than 2xx is counted; a broken
 // connection, or no reply in 30 seconds, is an error.
 func RunLive(ctx context.Context, traces []trace.Trace, opts Options, live LiveOptions) (*LiveReport, error) {
-	if err := errors.Join(opts.Validate(), live.Validate(), checkTraces(traces)); err != nil {
+	if err := errors.Join(opts.Check(), live.Check(), checkTraces(traces)); err != nil {
 		return nil, err
 	}
 	docs, err := seed(ctx, traces, opts, live)
@@ -96,9 +96,7 @@ func RunLive(ctx context.Context, traces []trace.Trace, opts Options, live LiveO
 		if w.Name == coreWorkload && w.HitRate < opts.GateExact {
 			r.Verdict = FailCore
 		}
-		if t.Warning != "" {
-			r.Notes = append(r.Notes, t.Warning)
-		}
+		r.Notes = append(r.Notes, t.Warnings...)
 		if w.firstError != nil {
 			r.Notes = append(r.Notes, fmt.Sprintf("The first error in %s was: %v", w.Name, w.firstError))
 		}

@@ -28,15 +28,15 @@ func runLive(t *testing.T, tr trace.Trace, opts hitrate.Options, live hitrate.Li
 
 func TestTheEmbeddedProxyHitsAsTheSweepDoes(t *testing.T) {
 	agentic := generate(t, "agentic", 400)
-	opts := hitrate.Defaults()
+	opts := hitrate.DefaultOptions()
 	opts.CacheSizes, opts.SemanticSizes = []int{10, 30}, []int{30}
 	swept := run(t, func(o *hitrate.Options) { *o = opts; o.Semantic, o.Taus = true, []float64{0.92} }, agentic).Workloads[0]
 
-	w := runLive(t, agentic, opts, hitrate.LiveDefaults())
+	w := runLive(t, agentic, opts, hitrate.DefaultLiveOptions())
 	assert.Equal(t, swept.Sweep[1].ExactHits, w.Hits)
 	assert.LessOrEqual(t, *w.HitP50, *w.HitP99)
 	opts.Semantic = true
-	assert.InDelta(t, swept.Semantic[0].CombinedHitRate, runLive(t, agentic, opts, hitrate.LiveDefaults()).HitRate, 0)
+	assert.InDelta(t, swept.Semantic[0].CombinedHitRate, runLive(t, agentic, opts, hitrate.DefaultLiveOptions()).HitRate, 0)
 }
 
 func TestMutationMakesStaleContentAndEvictionEndsIt(t *testing.T) {
@@ -47,14 +47,14 @@ func TestMutationMakesStaleContentAndEvictionEndsIt(t *testing.T) {
 
 	for _, backend := range []string{"embedded", "qdrant"} {
 		for _, evict := range []bool{false, true} {
-			live := hitrate.LiveDefaults()
+			live := hitrate.DefaultLiveOptions()
 			if live.Mutate, live.Evict = 0.2, evict; backend == "qdrant" {
 				server := httptest.NewServer(proxytest.New(t, proxy.Options{Backend: collection, APIKey: "secret"}))
 				t.Cleanup(server.Close)
 				live.URL, live.APIKey, live.Replace = server.URL, "secret", true
 				live.SeedURL, live.SeedAPIKey, live.Collection = seeded.URL, seeded.APIKey, seeded.Collection
 			}
-			w := runLive(t, generate(t, "agentic", 160), hitrate.Defaults(), live)
+			w := runLive(t, generate(t, "agentic", 160), hitrate.DefaultOptions(), live)
 			assert.Positive(t, w.Hits)
 			assert.Zero(t, w.Errors)
 			if evict {
@@ -83,16 +83,16 @@ func scripted(t *testing.T, statuses ...string) *httptest.Server {
 }
 
 func TestSeedingReplacesOnlyItsOwnCollectionUnlessToldTo(t *testing.T) {
-	standIn, live := qdranttest.StandIn(t), hitrate.LiveDefaults()
+	standIn, live := qdranttest.StandIn(t), hitrate.DefaultLiveOptions()
 	live.URL, live.SeedURL, live.SeedAPIKey, live.Docs = scripted(t, "hit").URL, standIn.URL, standIn.APIKey, 2
 	for _, standIn.Collection = range []string{live.Collection, "production"} {
 		live.Collection = standIn.Collection
-		runLive(t, script("api,api,token,quota"), hitrate.Defaults(), live)
+		runLive(t, script("api,api,token,quota"), hitrate.DefaultOptions(), live)
 	}
-	_, err := hitrate.RunLive(t.Context(), []trace.Trace{script("other")}, hitrate.Defaults(), live)
+	_, err := hitrate.RunLive(t.Context(), []trace.Trace{script("other")}, hitrate.DefaultOptions(), live)
 	require.ErrorContains(t, err, `would delete the collection "production"`)
-	live.Collection = hitrate.LiveDefaults().Collection
-	runLive(t, script("other"), hitrate.Defaults(), live)
+	live.Collection = hitrate.DefaultLiveOptions().Collection
+	runLive(t, script("other"), hitrate.DefaultOptions(), live)
 
 	production, err := qdrant.New(standIn)
 	require.NoError(t, err)
@@ -105,9 +105,9 @@ func TestSeedingReplacesOnlyItsOwnCollectionUnlessToldTo(t *testing.T) {
 }
 
 func TestEachStatusIsCountedAndAnErrorSkipsTheMutation(t *testing.T) {
-	standIn, live := qdranttest.StandIn(t), hitrate.LiveDefaults()
+	standIn, live := qdranttest.StandIn(t), hitrate.DefaultLiveOptions()
 	live.URL, live.SeedURL, live.SeedAPIKey, live.Mutate = scripted(t, "hit", "frozen", "stale", "miss", "").URL, standIn.URL, standIn.APIKey, 1
-	report, err := hitrate.RunLive(t.Context(), []trace.Trace{script("a,b,c,d,e")}, hitrate.Defaults(), live)
+	report, err := hitrate.RunLive(t.Context(), []trace.Trace{script("a,b,c,d,e")}, hitrate.DefaultOptions(), live)
 	require.NoError(t, err)
 	assert.Contains(t, report.Markdown(), "overloaded")
 
@@ -124,8 +124,8 @@ func TestEachStatusIsCountedAndAnErrorSkipsTheMutation(t *testing.T) {
 func TestABrokenConnectionStopsTheRun(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
 	defer server.Close()
-	live := hitrate.LiveDefaults()
+	live := hitrate.DefaultLiveOptions()
 	live.URL = server.URL
-	_, err := hitrate.RunLive(t.Context(), []trace.Trace{script("a")}, hitrate.Defaults(), live)
+	_, err := hitrate.RunLive(t.Context(), []trace.Trace{script("a")}, hitrate.DefaultOptions(), live)
 	assert.ErrorContains(t, err, server.URL)
 }

@@ -17,7 +17,7 @@ const (
 )
 
 // Options configure a benchmark. Zero is a meaningful value for several of
-// them, so start from [Defaults]. Errors name an option as the hitrate example
+// them, so start from [DefaultOptions]. Errors name an option as the hitrate example
 // spells its flag.
 type Options struct {
 	Trace trace.Options // for its seed, and the texts of the hot set
@@ -76,10 +76,10 @@ func (m CostModel) savedPerThousand(hitRate float64) float64 {
 	return hitRate * (m.EmbedUSD*m.TokensPerQuery + m.ReadUSD) / 1000
 }
 
-// Defaults returns the options of conproxy's default run.
-func Defaults() Options {
+// DefaultOptions returns the options of conproxy's default run.
+func DefaultOptions() Options {
 	return Options{
-		Trace:      trace.Defaults(),
+		Trace:      trace.DefaultOptions(),
 		CacheSizes: []int{100, 1000, 10_000}, VirtualQPS: 10, ElephantBytes: 65_536,
 		Model:         CostModel{LookupMs: 1, EmbedMs: 30, BackendMs: 20, EmbedUSD: 0.13, ReadUSD: 16, TokensPerQuery: 15},
 		SemanticSizes: []int{1000}, Taus: []float64{0.70, 0.75, 0.80, 0.85, 0.90, 0.95},
@@ -88,18 +88,18 @@ func Defaults() Options {
 	}
 }
 
-// Validate reports every option that is out of range. [Run] does so too; this
+// Check reports every option that is out of range. [Run] does so too; this
 // is for callers who have a model to load first.
-func (o Options) Validate() error {
+func (o Options) Check() error {
 	errs := []error{
-		o.Trace.Validate(),
+		o.Trace.Check(),
 		check.Range("mutation-rate", o.MutationRate, 0, 1),
 		check.Range("virtual-qps", o.VirtualQPS, 1e-6, 1e9),
 		check.Range("payload-bytes", o.PayloadBytes, 0, math.MaxUint32),
 		check.Range("elephant-bytes", o.ElephantBytes, 0, math.MaxUint32),
 		check.AtLeast("max-memory-bytes", o.MaxMemoryBytes, 0),
 		check.AtLeast("series-every", o.SeriesEvery, 0),
-		check.Range("hot-set", o.HotSet, 0, trace.MaxEvents),
+		check.Range("hot-set", o.HotSet, 0, check.MaxEvents),
 		check.Range("t-lookup-ms", o.Model.LookupMs, 0, maxCost),
 		check.Range("t-embed-ms", o.Model.EmbedMs, 0, maxCost),
 		check.Range("t-backend-ms", o.Model.BackendMs, 0, maxCost),

@@ -71,7 +71,7 @@ func sweepSemantic(ctx context.Context, s *stream, opts Options, known map[strin
 }
 
 func (o Options) embed(ctx context.Context, texts []string) ([]proxy.Document, error) {
-	return proxy.Embed(ctx, o.Embedder, texts, func(done, total int) { o.progress("embedding", done, total) })
+	return proxy.EmbedDocuments(ctx, o.Embedder, texts, func(done, total int) { o.progress("embedding", done, total) })
 }
 
 func (o Options) guard() func(query, stored string) bool {
@@ -148,7 +148,7 @@ func Probe(ctx context.Context, embedder embed.Embedder) (string, error) {
 		"turn off sync",
 		"migrate a shard to another region",
 	}
-	embedded, err := proxy.Embed(ctx, embedder, panel, nil)
+	embedded, err := proxy.EmbedDocuments(ctx, embedder, panel, nil)
 	if err != nil {
 		return "", err
 	}

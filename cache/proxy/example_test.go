@@ -15,7 +15,7 @@ import (
 
 func Example() {
 	ctx, embedder := context.Background(), embed.Hashing{}
-	documents, err := proxy.Embed(ctx, embedder, []string{"how to reset a password", "when a refund arrives"}, nil)
+	documents, err := proxy.EmbedDocuments(ctx, embedder, []string{"how to reset a password", "when a refund arrives"}, nil)
 	if err != nil {
 		log.Fatal(err)
 	}

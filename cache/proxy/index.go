@@ -24,8 +24,8 @@ type Document struct {
 	Vector   []float32
 }
 
-// Embed makes a document of each text, with ids from 0. Progress may be nil.
-func Embed(ctx context.Context, embedder embed.Embedder, texts []string, progress func(done, total int)) ([]Document, error) {
+// EmbedDocuments makes a document of each text, with ids from 0. Progress may be nil.
+func EmbedDocuments(ctx context.Context, embedder embed.Embedder, texts []string, progress func(done, total int)) ([]Document, error) {
 	documents := make([]Document, 0, len(texts))
 	for batch := range slices.Chunk(texts, 256) {
 		vectors, err := embedder.Embed(ctx, batch)

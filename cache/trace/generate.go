@@ -12,7 +12,7 @@ import (
 )
 
 // Options shape the synthetic workloads. Zero is a meaningful value for
-// several of them, so start from [Defaults]. Errors name an option as the
+// several of them, so start from [DefaultOptions]. Errors name an option as the
 // hitrate example spells its flag.
 type Options struct {
 	Seed           uint64
@@ -31,29 +31,29 @@ type Options struct {
 	Requery                    float64 // the chance that a call repeats one of the agent's own
 }
 
-// Defaults returns the options behind conproxy's published figures.
-func Defaults() Options {
+// DefaultOptions returns the options behind conproxy's published figures.
+func DefaultOptions() Options {
 	return Options{
 		Seed: 42, Unique: 10_000, ZipfS: 1, ScanN: 8000,
 		Tasks: 500, Agents: 4, Calls: 20, Pool: 200, Requery: 0.4,
 	}
 }
 
-// Validate reports every option that is out of range.
-func (o Options) Validate() error {
+// Check reports every option that is out of range.
+func (o Options) Check() error {
 	err := errors.Join(
 		check.Range("paraphrase-rate", o.paraphraseRate(0), 0, 1),
-		check.Range("queries", o.Queries, 0, MaxEvents),
-		check.Range("unique", o.Unique, 1, MaxEvents),
+		check.Range("queries", o.Queries, 0, check.MaxEvents),
+		check.Range("unique", o.Unique, 1, check.MaxEvents),
 		check.AtLeast("zipf-s", o.ZipfS, 0),
-		check.Range("scan-n", o.ScanN, 0, MaxEvents-o.Queries),
+		check.Range("scan-n", o.ScanN, 0, check.MaxEvents-o.Queries),
 		check.AtLeast("tasks", o.Tasks, 1),
 		check.AtLeast("agents", o.Agents, 1),
 		check.AtLeast("calls", o.Calls, 1),
 		check.AtLeast("pool", o.Pool, 1),
 		check.Range("requery", o.Requery, 0, 1),
 	)
-	if err == nil && float64(o.Tasks)*float64(o.Agents)*float64(o.Calls) > MaxEvents {
+	if err == nil && float64(o.Tasks)*float64(o.Agents)*float64(o.Calls) > check.MaxEvents {
 		return fmt.Errorf("tasks × agents × calls is %w", errTooLong)
 	}
 	return err
@@ -74,7 +74,7 @@ func (o Options) paraphraseRate(usual float64) float64 {
 //   - flip: zipf, whose popularity is reversed half-way
 //   - suite: zipf and then agentic, from one stream of random numbers
 func Generate(workload string, opts Options) ([]Trace, error) {
-	if err := opts.Validate(); err != nil {
+	if err := opts.Check(); err != nil {
 		return nil, err
 	}
 	g := generator{opts, xorshift.New(opts.Seed), map[int]Event{}}

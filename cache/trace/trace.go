@@ -17,14 +17,12 @@ import (
 
 	"github.com/zeebo/blake3"
 
+	"github.com/assay/assay/cache/internal/check"
 	"github.com/assay/assay/internal/jsonl"
 	"github.com/assay/assay/internal/textfile"
 )
 
-// MaxEvents limits the length of a trace, generated or read.
-const MaxEvents = 50_000_000
-
-var errTooLong = fmt.Errorf("more than the limit of %d events", MaxEvents)
+var errTooLong = fmt.Errorf("more than the limit of %d events", check.MaxEvents)
 
 // An Event is one query.
 type Event struct {
@@ -33,12 +31,12 @@ type Event struct {
 	Phase   int    // 0, 1 or 2: the part of a scan or flip workload
 }
 
-// A Trace is a named stream of queries.
+// A Trace is a named stream of queries. One that is read or generated has at most 50 million.
 type Trace struct {
 	Name        string
 	Description string
 	Events      []Event
-	Warning     string // what Read skipped, if anything
+	Warnings    []string // of what Read skipped
 }
 
 // Read loads a recording. A file named .txt holds one query a line. Any other
@@ -47,7 +45,7 @@ type Trace struct {
 func Read(path string) (Trace, error) {
 	t := Trace{Name: "replay", Description: "replay of " + filepath.Base(path)}
 	add := func(query string, cluster uint64) error {
-		if len(t.Events) == MaxEvents {
+		if len(t.Events) == check.MaxEvents {
 			return errTooLong
 		}
 		t.Events = append(t.Events, Event{Query: query, Cluster: cluster})
@@ -57,13 +55,17 @@ func Read(path string) (Trace, error) {
 	if strings.HasSuffix(strings.TrimSuffix(strings.ToLower(path), ".gz"), ".txt") {
 		err = eachLine(path, func(query string) error { return add(query, clusterOf(query)) })
 	} else {
-		t.Warning, err = jsonl.Read(path, func(row *jsonl.Object) error {
+		var warning string
+		warning, err = jsonl.Read(path, func(row *jsonl.Object) error {
 			query := row.String("query")
 			if strings.TrimSpace(query) == "" {
 				return errors.New(`field "query" is blank`)
 			}
 			return add(query, readCluster(row, query))
 		})
+		if warning != "" {
+			t.Warnings = []string{warning}
+		}
 	}
 	if err != nil {
 		return Trace{}, err
@@ -104,7 +106,7 @@ func ReadTexts(path string) ([]string, error) {
 		if line = strings.TrimSpace(line); line == "" {
 			return errors.New("the second field is blank")
 		}
-		if len(texts) == MaxEvents {
+		if len(texts) == check.MaxEvents {
 			return errTooLong
 		}
 		texts = append(texts, line)

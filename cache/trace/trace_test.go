@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,7 +17,7 @@ import (
 )
 
 func ExampleGenerate() {
-	opts := trace.Defaults()
+	opts := trace.DefaultOptions()
 	opts.Tasks, opts.Agents, opts.Calls = 1, 1, 4
 	traces, err := trace.Generate("agentic", opts)
 	if err != nil {
@@ -35,7 +36,7 @@ func ExampleGenerate() {
 func TestWorkloadsAreConproxysDrawForDraw(t *testing.T) {
 	var got []string
 	for _, workload := range []string{"suite", "scan", "flip"} {
-		traces, err := trace.Generate(workload, trace.Defaults())
+		traces, err := trace.Generate(workload, trace.DefaultOptions())
 		require.NoError(t, err)
 		for _, tr := range traces {
 			hash, distinct := sha256.New(), map[string]bool{}
@@ -55,7 +56,7 @@ func TestWorkloadsAreConproxysDrawForDraw(t *testing.T) {
 }
 
 func TestAParaphraseStaysInItsCluster(t *testing.T) {
-	opts := trace.Defaults()
+	opts := trace.DefaultOptions()
 	opts.Queries, opts.Texts, opts.ParaphraseRate = 200, []string{"reset password"}, new(1.0)
 	traces, err := trace.Generate("zipf", opts)
 	require.NoError(t, err)
@@ -68,7 +69,7 @@ func TestAParaphraseStaysInItsCluster(t *testing.T) {
 }
 
 func TestAScanOfOwnTextsNeverRepeats(t *testing.T) {
-	opts := trace.Defaults()
+	opts := trace.DefaultOptions()
 	opts.Queries, opts.ScanN, opts.Unique, opts.Texts = 3, 3, 1, []string{"a", "b"}
 	traces, err := trace.Generate("scan", opts)
 	require.NoError(t, err)
@@ -87,7 +88,7 @@ func TestOptionsOutOfRangeAreNamed(t *testing.T) {
 		"paraphrase-rate is 2": func(o *trace.Options) { o.ParaphraseRate = new(2.0) },
 		"limit of 50000000":    func(o *trace.Options) { o.Tasks = math.MaxInt },
 	} {
-		opts := trace.Defaults()
+		opts := trace.DefaultOptions()
 		change(&opts)
 		_, err := trace.Generate("suite", opts)
 		assert.ErrorContains(t, err, want)
@@ -112,7 +113,7 @@ func TestReadTakesClustersAsPythonWritesThem(t *testing.T) {
 	require.Len(t, tr.Events, 5)
 	assert.Equal(t, []trace.Event{{Query: "a", Cluster: math.MaxUint64}, {Query: "b", Cluster: 7}, {Query: "c", Cluster: 7}}, tr.Events[:3])
 	assert.Equal(t, tr.Events[3].Cluster, tr.Events[4].Cluster)
-	assert.Contains(t, tr.Warning, "line 6")
+	assert.Contains(t, strings.Join(tr.Warnings, "\n"), "line 6")
 }
 
 func TestATextFileIsTheSameTraceAsItsJSONLines(t *testing.T) {

@@ -86,7 +86,8 @@ func (opts Options) evaluate(ctx context.Context, job checkpoint.Job) error {
 		return fmt.Errorf("%s: %w", job.Data, err)
 	}
 	if diverged > 0 {
-		message := fmt.Sprintf("%s: %d rows of %s fail, since %v", job.Model, diverged, filepath.Base(job.Data), lm.ErrNotFinite)
+		message := fmt.Sprintf("%s: %d rows of %s fail, since the logits are not finite: the weights have overflowed or hold NaN",
+			job.Model, diverged, filepath.Base(job.Data))
 		log(message)
 		opts.Warn(message)
 	}
@@ -110,7 +111,7 @@ func load(ctx context.Context, job checkpoint.Job) (*lm.Model, error) {
 		return nil, fmt.Errorf("%w: the checkpoint has no config", ErrUnknownModel)
 	}
 	model, err := lm.Load(ctx, dir, lm.Options{Tokenizer: job.Tokenizer})
-	if errors.Is(err, lm.ErrUnsupported) {
+	if errors.Is(err, errors.ErrUnsupported) {
 		err = fmt.Errorf("%w: %w", ErrUnknownModel, err)
 	}
 	return model, err
@@ -123,8 +124,8 @@ func (opts Options) predict(ctx context.Context, model *lm.Model, rows []row) (d
 	prompts := make([]string, len(rows))
 	for i, r := range rows {
 		tokens, err := model.Encode(r.Prompt)
-		if err == nil && len(tokens) > model.Context() {
-			err = fmt.Errorf("the prompt has %d tokens, and the model's context holds %d", len(tokens), model.Context())
+		if err == nil && len(tokens) > model.ContextLength() {
+			err = fmt.Errorf("the prompt has %d tokens, and the model's context holds %d", len(tokens), model.ContextLength())
 		}
 		if err != nil {
 			return 0, fmt.Errorf("line %d: %w", r.Line, err)

@@ -237,7 +237,7 @@ func (c *command) selectBest() error {
 		"lead": ranking.Lead, "noise": nil, "lead_exceeds_noise": nil,
 	}
 	if ranking.Noise > 0 {
-		result["noise"], result["lead_exceeds_noise"] = ranking.Noise, ranking.Clear()
+		result["noise"], result["lead_exceeds_noise"] = ranking.Noise, ranking.Convincing()
 	}
 	c.print(result)
 	fmt.Fprintf(c.stderr, "%s\nWrote %s and %s\n", ranking.Verdict(), filepath.Join(c.out, "best.json"), plot)

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/assay/assay/cache/embedder"
 	"github.com/assay/assay/cache/hitrate"
+	"github.com/assay/assay/examples/internal/embedder"
 )
 
 type config struct {
@@ -31,7 +31,7 @@ func parse(args []string, help io.Writer) (*config, error) {
 		fmt.Fprint(help, "Usage: hitrate [flags]\n\nReplays query workloads through the cache, and prints a report.\n",
 			"Exits 0 for PASS, 2 for FAIL-CORE, 3 for FAIL-TRUST and 1 for an error.\n\n", f.FlagUsages())
 	}
-	c := &config{Options: hitrate.Defaults(), live: hitrate.LiveDefaults(), flags: f}
+	c := &config{Options: hitrate.DefaultOptions(), live: hitrate.DefaultLiveOptions(), flags: f}
 	t, m, l := &c.Trace, &c.Model, &c.live
 
 	f.StringVar(&c.workload, "workload", "suite", "suite, zipf, agentic, scan, flip or replay")
@@ -123,7 +123,7 @@ func (c *config) check() (err error) {
 		}
 	})
 	if live {
-		err = c.live.Validate()
+		err = c.live.Check()
 	}
 	switch {
 	case err != nil:
@@ -139,7 +139,7 @@ func (c *config) check() (err error) {
 	case c.model.Kind != "synthetic" && !c.Semantic && !c.probe && !live:
 		return errors.New("--embedder needs --semantic, --probe or --live")
 	}
-	return c.Validate()
+	return c.Check()
 }
 
 func (c *config) runs(workloads string) bool {

@@ -9,10 +9,10 @@ import (
 	"io"
 	"os"
 
-	"github.com/assay/assay/cache/embedder"
 	"github.com/assay/assay/cache/hitrate"
 	"github.com/assay/assay/cache/trace"
 	"github.com/assay/assay/examples/internal/cli"
+	"github.com/assay/assay/examples/internal/embedder"
 )
 
 func main() { cli.Main("hitrate", run) }

@@ -14,12 +14,12 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/assay/assay/cache"
-	"github.com/assay/assay/cache/embedder"
 	"github.com/assay/assay/cache/proxy"
 	"github.com/assay/assay/cache/qdrant"
 	"github.com/assay/assay/cache/trace"
 	"github.com/assay/assay/cache/valkey"
 	"github.com/assay/assay/examples/internal/cli"
+	"github.com/assay/assay/examples/internal/embedder"
 )
 
 // demo is what there is to search when no documents are given.
@@ -156,7 +156,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	}
 	defer release()
 	if c.Backend == nil {
-		documents, err := proxy.Embed(ctx, c.Embedder, texts, func(done, total int) { logger.Info("embedding", "done", done, "of", total) })
+		documents, err := proxy.EmbedDocuments(ctx, c.Embedder, texts, func(done, total int) { logger.Info("embedding", "done", done, "of", total) })
 		index := new(proxy.Index)
 		if err := cmp.Or(err, index.Upsert(ctx, documents)); err != nil {
 			return err

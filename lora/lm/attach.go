@@ -5,6 +5,7 @@ import (
 
 	"github.com/assay/assay/internal/device"
 	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/internal/update"
 )
 
 // attach replaces the network's adapter. Training does so at every step, so a
@@ -23,7 +24,7 @@ func (n *network) attach(factors map[string]*lora.Factors, merged bool) {
 				if f := factors[part.Name]; merged {
 					down, up = appendDeployed(down[:0], up[:0], f)
 				} else {
-					down, up = f.AppendUpdate(down[:0], up[:0])
+					down, up = update.Append(down[:0], up[:0], f.Rank, f.A, f.A0, f.B, f.B0)
 				}
 				n.setRows(b.down, part.offset, down)
 				n.setRows(part.up, 0, up)

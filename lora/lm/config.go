@@ -12,9 +12,14 @@ import (
 	"github.com/assay/assay/internal/jsonl"
 )
 
-// ErrUnsupported reports a family of models, or a setting that changes the
+// An unsupportedError reports a family of models, or a setting that changes the
 // mathematics, that is not implemented.
-var ErrUnsupported = errors.New("not supported")
+type unsupportedError struct{}
+
+func (unsupportedError) Error() string { return "not supported" }
+func (unsupportedError) Unwrap() error { return errors.ErrUnsupported }
+
+var errUnsupported unsupportedError
 
 // Limits on a config's sizes, far above any real model's.
 const (
@@ -60,7 +65,7 @@ func (k *keys) failf(format string, args ...any) {
 	k.err = cmp.Or(k.Err(), k.err, fmt.Errorf(format, args...))
 }
 
-func (k *keys) refuse(name string) { k.failf("%s: %.100s is %w", name, k.Raw(name), ErrUnsupported) }
+func (k *keys) refuse(name string) { k.failf("%s: %.100s is %w", name, k.Raw(name), errUnsupported) }
 
 func (k *keys) size(name string, fallback, limit int) int {
 	n := int64(fallback)
@@ -120,7 +125,7 @@ func parseConfig(text string) (*config, error) {
 	case "llama", "qwen2", "qwen3":
 		c = llamaConfig(k, family)
 	default:
-		return nil, fmt.Errorf("model_type %q is %w: the families are qwen3, qwen2, llama and gpt2", family, ErrUnsupported)
+		return nil, fmt.Errorf("model_type %q is %w: the families are qwen3, qwen2, llama and gpt2", family, errUnsupported)
 	}
 	if k.Has("quantization_config") {
 		k.refuse("quantization_config")
@@ -215,7 +220,7 @@ func refuseWindows(k *keys, c *config) {
 	case k.Has("layer_types"):
 		err := json.Unmarshal(k.Raw("layer_types"), &types)
 		if i := slices.IndexFunc(types, func(t string) bool { return t != "full_attention" }); i >= 0 {
-			k.failf("layer_types: %q is %w (no sliding_window is)", types[i], ErrUnsupported)
+			k.failf("layer_types: %q is %w (no sliding_window is)", types[i], errUnsupported)
 		} else if err != nil {
 			k.refuse("layer_types")
 		}

@@ -112,7 +112,7 @@ func (w *weightFiles) match(c *config) error {
 		case !slices.Equal(t.Shape, need.shape):
 			return fmt.Errorf("%s: tensor %s has shape %v, but config.json makes it %v", t.path, t.Name, t.Shape, need.shape)
 		case !slices.Contains([]checkpoint.DType{checkpoint.BF16, checkpoint.F16, checkpoint.F32, checkpoint.F64}, t.DType):
-			return fmt.Errorf("%s: tensor %s is %s, and quantised weights are %w", t.path, t.Name, t.DType, ErrUnsupported)
+			return fmt.Errorf("%s: tensor %s is %s, and quantised weights are %w", t.path, t.Name, t.DType, errUnsupported)
 		}
 		w.tensors[need.name] = t
 		delete(left, t.Name)

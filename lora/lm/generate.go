@@ -169,7 +169,7 @@ func (n *network) decode(ctx context.Context, streams []*stream, finished func(*
 		for i, s := range streams {
 			row := logits[i*n.vocabulary:][:n.vocabulary]
 			if !finite.All(row) {
-				return ErrNotFinite
+				return fmt.Errorf("the logits are %w: the weights or the adapter have overflowed or hold NaN", ErrNotFinite)
 			}
 			token := s.draw.next(row)
 			s.out.Tokens, s.out.Stopped = append(s.out.Tokens, token), slices.Contains(n.eos, token)
@@ -184,5 +184,6 @@ func (n *network) decode(ctx context.Context, streams []*stream, finished func(*
 	return nil
 }
 
-// ErrNotFinite reports logits that no token can be chosen from.
-var ErrNotFinite = errors.New("the logits are not finite: the weights or the adapter have overflowed or hold NaN")
+// ErrNotFinite reports NaN or an infinity: in logits that a token was to be
+// chosen from, or in package train's rewards, losses and gradients.
+var ErrNotFinite = errors.New("not finite")

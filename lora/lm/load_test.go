@@ -1,6 +1,7 @@
 package lm_test
 
 import (
+	"errors"
 	"os"
 	"slices"
 	"strings"
@@ -47,7 +48,7 @@ func TestASettingThatChangesTheMathsIsRefusedByName(t *testing.T) {
 		{gpt2, `{"activation_function": "relu"}`, "activation_function"},
 	} {
 		err := c.run.withConfig(t, c.change).loadError(t)
-		require.ErrorIs(t, err, lm.ErrUnsupported, c.change)
+		require.ErrorIs(t, err, errors.ErrUnsupported, c.change)
 		require.ErrorContains(t, err, c.want)
 		require.ErrorContains(t, err, "config.json")
 	}

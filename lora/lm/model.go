@@ -27,8 +27,8 @@ import (
 	"github.com/assay/assay/lora"
 )
 
-// A Device is where a model runs, if not on the CPU. It serves one model's
-// call at a time.
+// A Device is where a model runs, if not on the CPU: see package lora/cuda. It
+// serves one model's call at a time. Its methods are String and Close.
 type Device = device.Handle
 
 // Precision is the type in which weights are held. A GPU also multiplies in it,
@@ -82,6 +82,9 @@ type Model struct {
 // Hub into the cache that Python uses. It checks the config, the tokenizer and
 // every tensor's name and shape, but the weights are read at first use, so
 // that mistakes show before the long work. The files stay open until Close.
+//
+// A family of models, or a setting that changes the mathematics, that is not
+// implemented is an [errors.ErrUnsupported].
 func Load(ctx context.Context, nameOrFolder string, opts Options) (*Model, error) {
 	m := &Model{}
 	if err := m.chooseDevice(opts); err != nil {
@@ -145,7 +148,7 @@ func (m *Model) chooseDevice(opts Options) (err error) {
 		return fmt.Errorf("precision %q: want auto, fp32 or bf16", opts.Precision)
 	}
 	if !slices.Contains(m.device.Precisions(), m.dtype) {
-		return fmt.Errorf("precision %s is %w on %s: use fp32, which reads bf16 weights too", opts.Precision, ErrUnsupported, m.device)
+		return fmt.Errorf("precision %s is %w on %s: use fp32, which reads bf16 weights too", opts.Precision, errUnsupported, m.device)
 	}
 	return nil
 }
@@ -181,8 +184,8 @@ func (m *Model) Layers() []lora.Layer {
 	return layers
 }
 
-// Context returns the most tokens that a sequence may have.
-func (m *Model) Context() int { return m.config.context }
+// ContextLength returns the most tokens that a sequence may have.
+func (m *Model) ContextLength() int { return m.config.context }
 
 // Backend says where and in which precision the model runs, such as
 // "cpu (avx2, 8 threads), fp32".

@@ -1,9 +1,11 @@
 package lm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/assay/assay/internal/device"
 	"github.com/assay/assay/lora"
@@ -21,14 +23,18 @@ func (m *Model) Trainable(adapter *lora.Adapter) *Policy {
 }
 
 // A Sequence is a prompt's tokens and then a completion's, which are scored.
-// Neighbours with the same prompt and route share the work on it.
+// Those in a batch with the same prompt and route share the work on it.
 type Sequence struct {
 	Tokens []int
 	Start  int // the prompt's length
 	Route  lora.Route
 }
 
+// sequences makes neighbours of those that can share their work.
 func (p *Policy) sequences(batch []Sequence) ([]*sequence, error) {
+	if len(batch) == 0 {
+		return nil, errors.New("the batch is empty")
+	}
 	out := make([]*sequence, len(batch))
 	for i, s := range batch {
 		err := p.model.checkTokens(s.Tokens)
@@ -44,6 +50,9 @@ func (p *Policy) sequences(batch []Sequence) ([]*sequence, error) {
 		}
 		out[i] = &sequence{tokens: s.Tokens, start: s.Start, route: s.Route, sample: i}
 	}
+	slices.SortStableFunc(out, func(a, b *sequence) int {
+		return cmp.Or(slices.Compare(a.tokens[:a.start], b.tokens[:b.start]), cmp.Compare(a.route, b.route))
+	})
 	return out, nil
 }
 
@@ -54,10 +63,12 @@ func (p *Policy) LogProbs(ctx context.Context, batch []Sequence) ([][]float32, e
 	if err != nil {
 		return nil, err
 	}
-	var out [][]float32
+	out := make([][]float32, len(batch))
 	err = p.use(ctx, longest(sequences), func(n *network) error {
 		return sweep{network: n, visit: func(s *scores) error {
-			out = append(out, s.logProbs...)
+			for i, sequence := range s.sequences {
+				out[sequence.sample] = s.logProbs[i]
+			}
 			return nil
 		}}.run(ctx, sequences)
 	})
@@ -74,7 +85,7 @@ type Gradient struct {
 
 // Gradients returns a loss's gradient for each of the adapter's layers, in
 // their order. The loss may be any sum over sequences of a function of their
-// tokens' log-probabilities: slope gets each sequence's, in order, and returns
+// tokens' log-probabilities: slope gets each sequence's, in any order, and returns
 // the loss's derivative for each. For the negative log-likelihood they are all −1.
 //
 // A block that a sequence's route does not train gets exactly nothing from it.

@@ -15,7 +15,7 @@ type projection struct {
 
 // A branch is the adapter beside a projection. It computes the bottleneck
 // h = down x, and adds up h to each adapted layer's output, with the factors of
-// [lora.Factors.AppendUpdate]. So a layer's part of h is four blocks of its rank:
+// [update.Append]. So a layer's part of h is four blocks of its rank:
 // deployed and quarantine of A x, and then of (A − A0) x.
 //
 // If the update is merged into the weight, the branch only watches: down and

@@ -43,7 +43,7 @@ func ropeFrequencies(k *keys, headDim int) []float32 {
 	case "llama3":
 		scaleLlama3(rope, frequencies)
 	default:
-		rope.err = fmt.Errorf("rope_type %q is %w", kind, ErrUnsupported)
+		rope.err = fmt.Errorf("rope_type %q is %w", kind, errUnsupported)
 	}
 	if err := cmp.Or(rope.err, rope.Err()); err != nil {
 		k.failf("%s: %w", section, err)

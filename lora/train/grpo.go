@@ -29,7 +29,7 @@ type Reward func(ctx context.Context, prompt, completion string) (float64, error
 // Sample draws a group of completions for each prompt in turn, with both blocks
 // in use, and grades them. The draws depend on the seed and on [Trainer.Steps]
 // alone, so a restored trainer repeats them. If a reward is NaN or infinite,
-// the error is an [ErrNotFinite].
+// the error is an [lm.ErrNotFinite].
 func (t *Trainer) Sample(ctx context.Context, prompts []string, reward Reward) ([]Rollout, error) {
 	if reward == nil {
 		return nil, errors.New("there is no reward function")
@@ -41,8 +41,8 @@ func (t *Trainer) Sample(ctx context.Context, prompts []string, reward Reward) (
 		if err != nil {
 			return nil, fmt.Errorf("prompt %d: %w", i, err)
 		}
-		if len(tokens) == 0 || len(tokens) >= t.model.Context() {
-			return nil, fmt.Errorf("prompt %d has %d tokens, want 1 to %d to leave room in the model's context", i, len(tokens), t.model.Context()-1)
+		if len(tokens) == 0 || len(tokens) >= t.model.ContextLength() {
+			return nil, fmt.Errorf("prompt %d has %d tokens, want 1 to %d to leave room in the model's context", i, len(tokens), t.model.ContextLength()-1)
 		}
 		for range t.opts.GroupSize {
 			rollouts = append(rollouts, Rollout{Sequence: lm.Sequence{Tokens: tokens, Start: len(tokens)}, Prompt: i})
@@ -59,7 +59,7 @@ func (t *Trainer) Sample(ctx context.Context, prompts []string, reward Reward) (
 		r := &rollouts[i]
 		r.Tokens, r.Text = slices.Concat(r.Tokens, c.Tokens), c.Text
 		if r.Reward, err = reward(ctx, repeated[i], c.Text); err == nil && !finite.Is(r.Reward) {
-			err = fmt.Errorf("the reward is %w: %v", ErrNotFinite, r.Reward)
+			err = fmt.Errorf("the reward is %w: %v", lm.ErrNotFinite, r.Reward)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("prompt %d, completion %d: %w", r.Prompt, i%t.opts.GroupSize, err)
@@ -115,18 +115,18 @@ func (t *Trainer) GRPO(ctx context.Context, rollouts []Rollout) (Loss, error) {
 	var advantages []float64
 	for i, r := range rollouts {
 		if !finite.Is(r.Advantage) {
-			return Loss{}, fmt.Errorf("the advantage of rollout %d is %w: %v", i, ErrNotFinite, r.Advantage)
+			return Loss{}, fmt.Errorf("the advantage of rollout %d is %w: %v", i, lm.ErrNotFinite, r.Advantage)
 		}
 		routed, advantages = append(routed, r.Sequence), append(advantages, r.Advantage)
 		disabled = append(disabled, lm.Sequence{Tokens: r.Tokens, Start: r.Start, Route: lora.Disabled})
 	}
-	old, err := t.logProbs(ctx, routed)
+	old, err := t.policy.LogProbs(ctx, routed)
 	if err != nil {
 		return Loss{}, err
 	}
 	beta, reference := t.opts.KL, old
 	if beta > 0 {
-		if reference, err = t.logProbs(ctx, disabled); err != nil {
+		if reference, err = t.policy.LogProbs(ctx, disabled); err != nil {
 			return Loss{}, err
 		}
 	}

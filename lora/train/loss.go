@@ -1,7 +1,6 @@
 package train
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,17 +52,10 @@ func (t *Trainer) Gradients(ctx context.Context, loss Loss) (value float64, grad
 	if loss.Term == nil {
 		return 0, nil, errors.New("the loss has no Term")
 	}
-	batch, order, err := t.arrange(loss.Sequences)
-	if err != nil {
-		return 0, nil, err
-	}
-	gradients, err = t.policy.Gradients(ctx, batch, func(i int, logProbs []float32) ([]float32, error) {
-		term, slopes := loss.Term(order[i], logProbs)
-		switch value += term; {
-		case !finite.Is(value):
-			return nil, fmt.Errorf("the loss of sequence %d is %w: %v", order[i], ErrNotFinite, term)
-		case len(slopes) != len(logProbs):
-			return nil, fmt.Errorf("sequence %d: Term gave %d derivatives for %d tokens", order[i], len(slopes), len(logProbs))
+	gradients, err = t.policy.Gradients(ctx, loss.Sequences, func(i int, logProbs []float32) ([]float32, error) {
+		term, slopes := loss.Term(i, logProbs)
+		if value += term; !finite.Is(value) {
+			return nil, fmt.Errorf("the loss of sequence %d is %w: %v", i, lm.ErrNotFinite, term)
 		}
 		return slopes, nil
 	})
@@ -71,46 +63,4 @@ func (t *Trainer) Gradients(ctx context.Context, loss Loss) (value float64, grad
 		return 0, nil, err
 	}
 	return value, gradients, nil
-}
-
-// arrange makes neighbours of the sequences with the same prompt and route, for
-// the model to share their work. It returns where each one came from.
-func (t *Trainer) arrange(sequences []lm.Sequence) (batch []lm.Sequence, order []int, err error) {
-	if len(sequences) == 0 {
-		return nil, nil, errors.New("the batch is empty")
-	}
-	for i, s := range sequences { // the model checks these too, but knows only the new order
-		switch {
-		case s.Start < 1 || s.Start >= len(s.Tokens):
-			return nil, nil, fmt.Errorf("sequence %d: the completion starts at %d of %d tokens, but it and the prompt need one each", i, s.Start, len(s.Tokens))
-		case len(s.Tokens) > t.model.Context():
-			return nil, nil, fmt.Errorf("sequence %d: its %d tokens are more than the model's context of %d", i, len(s.Tokens), t.model.Context())
-		}
-		order = append(order, i)
-	}
-	slices.SortStableFunc(order, func(i, j int) int {
-		a, b := sequences[i], sequences[j]
-		return cmp.Or(slices.Compare(a.Tokens[:a.Start], b.Tokens[:b.Start]), cmp.Compare(a.Route, b.Route))
-	})
-	for _, i := range order {
-		batch = append(batch, sequences[i])
-	}
-	return batch, order, nil
-}
-
-// logProbs is [lm.Policy.LogProbs] for sequences in any order.
-func (t *Trainer) logProbs(ctx context.Context, sequences []lm.Sequence) ([][]float32, error) {
-	batch, order, err := t.arrange(sequences)
-	if err != nil {
-		return nil, err
-	}
-	arranged, err := t.policy.LogProbs(ctx, batch)
-	if err != nil {
-		return nil, err
-	}
-	logProbs := make([][]float32, len(order))
-	for i, from := range order {
-		logProbs[from] = arranged[i]
-	}
-	return logProbs, nil
 }

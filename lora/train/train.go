@@ -26,9 +26,6 @@ import (
 	"github.com/assay/assay/lora/lm"
 )
 
-// ErrNotFinite reports a reward, a loss or a gradient that is NaN or infinite.
-var ErrNotFinite = errors.New("not finite")
-
 // Options configure a [Trainer]. The zero value is usable.
 type Options struct {
 	LearningRate float64 // of AdamW, at most 1; 0 means 1e-4
@@ -114,7 +111,7 @@ type Stats struct {
 
 // Step takes one step of AdamW (β₁ 0.9, β₂ 0.99, ε 1e-8) down a loss, with the
 // gradient's length clipped at 1. If the loss or the gradient is NaN or
-// infinite, the error is an [ErrNotFinite].
+// infinite, the error is an [lm.ErrNotFinite].
 //
 // The routes decide the gradient. A block that gets none still moves by its
 // momentum and its decay.
@@ -126,7 +123,7 @@ func (t *Trainer) Step(ctx context.Context, loss Loss) (Stats, error) {
 	stats := Stats{Loss: value, Norms: blockNorms(t.adapter, gradients)}
 	norm := math.Hypot(stats.Norms[lora.Deployed], stats.Norms[lora.Quarantine])
 	if !finite.Is(norm) {
-		return Stats{}, fmt.Errorf("the gradient is %w", ErrNotFinite)
+		return Stats{}, fmt.Errorf("the gradient is %w", lm.ErrNotFinite)
 	}
 	t.steps++
 	step := newAdamW(t.opts, t.steps, norm)

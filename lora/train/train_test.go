@@ -130,11 +130,11 @@ func TestAFailedStepLeavesNoTrace(t *testing.T) {
 		for what, err := range map[string]error{
 			"reward": reward, "advantage": advantage, "loss": step(t.Context(), bad, 1), "gradient": step(t.Context(), 1, float32(bad)),
 		} {
-			require.ErrorIs(t, err, train.ErrNotFinite)
+			require.ErrorIs(t, err, lm.ErrNotFinite)
 			require.ErrorContains(t, err, "the "+what)
 		}
 	}
-	require.ErrorIs(t, step(t.Context(), 1, math.MaxFloat32), train.ErrNotFinite, "the gradient overflows")
+	require.ErrorIs(t, step(t.Context(), 1, math.MaxFloat32), lm.ErrNotFinite, "the gradient overflows")
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
 	require.ErrorIs(t, step(cancelled, 1, 1), context.Canceled)
@@ -226,7 +226,7 @@ func TestBadInputIsNamedByItsIndex(t *testing.T) {
 		"no reward function":                           sample(nil, "x"),
 		"the batch is empty":                           step(),
 		"sequence 1: the completion starts at 2 of 2":  step(good, lm.Sequence{Tokens: []int{1, 2}, Start: 2}),
-		"sequence 1: its 2049 tokens are more than":    step(good, lm.Sequence{Tokens: make([]int, 2049), Start: 1}),
+		"sequence 1: longer than the model's context of 2048 tokens":    step(good, lm.Sequence{Tokens: make([]int, 2049), Start: 1}),
 		"token 9999 is outside the model's vocabulary": step(lm.Sequence{Tokens: []int{1, 9999}, Start: 1}),
 	} {
 		require.ErrorContains(t, err, want)

@@ -12,13 +12,11 @@ import (
 	"github.com/assay/assay/score/figure"
 )
 
-// The names of the files that callers need to know.
-const (
-	FeaturesFile = "pinning_feats.safetensors"
-	ReportFile   = "report.html"
-)
+// FeaturesFile is the name that [Analysis.Save] and [SaveFeatures] give the features, for [LoadFeatures].
+const FeaturesFile = "pinning_feats.safetensors"
 
 const (
+	reportFile      = "report.html"
 	dataFile        = "pinning_data.parquet"
 	pairSetFile     = "pinning_pairset.parquet"
 	summaryFile     = "pinning_summary.json"
@@ -84,7 +82,7 @@ func (a *Analysis) outputs(dir string) ([]output, error) {
 	}
 	outputs := []output{
 		{figureFile, copyOf(&png.densities)}, {FeaturesFile, a.features.write}, {dataFile, a.writeRows}, {pairSetFile, a.writePairSets},
-		{summaryFile, a.writeSummary}, {ReportFile, func(w io.Writer) error { return a.writeReport(w, &png) }},
+		{summaryFile, a.writeSummary}, {reportFile, func(w io.Writer) error { return a.writeReport(w, &png) }},
 	}
 	if len(a.Others) > 0 {
 		figures, outputs = append(figures, a.checkpointFigure()), append(outputs, output{checkpointsFile, copyOf(&png.checkpoints)})

@@ -21,3 +21,6 @@ func AtLeast[T ~int | ~int64 | ~float64](name string, value, low T) error {
 	}
 	return fmt.Errorf("%s is %v, want %v or more", name, value, low)
 }
+
+// MaxEvents limits the length of a trace, generated or read.
+const MaxEvents = 50_000_000

@@ -2,13 +2,10 @@ package qdranttest
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"net/http"
 	"net/url"
 	"os"
-	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -28,12 +25,11 @@ const documentURL = "file:///openapi.json"
 func loadAPI(t *testing.T) *api {
 	t.Helper()
 	path := os.Getenv("QDRANT_OPENAPI")
-	_, here, _, _ := runtime.Caller(0)
-	data, err := os.ReadFile(cmp.Or(path, filepath.Join(here, "../../../../../shared/data/qdrant-openapi.json")))
-	if err != nil && path == "" {
+	if path == "" {
 		t.Log("QDRANT_OPENAPI is not set, so the stand-in's traffic is not validated")
 		return nil
 	}
+	data, err := os.ReadFile(path)
 	require.NoError(t, err)
 	a := &api{compiler: jsonschema.NewCompiler()}
 	a.document, err = jsonschema.UnmarshalJSON(bytes.NewReader(data))

@@ -1,7 +1,6 @@
 // Package qdranttest gives tests a Qdrant server: the real one at $QDRANT_URL,
 // or else a stand-in. If $QDRANT_OPENAPI is the path of Qdrant's openapi.json,
-// or a folder shared/data beside the checkout has a qdrant-openapi.json, the
-// stand-in holds every request and every reply to it.
+// the stand-in holds every request and every reply to it.
 package qdranttest
 
 import (

@@ -160,7 +160,7 @@ func TestAStoppedRunResumesToTheSameResult(t *testing.T) {
 		}
 	}
 	_, err := run(t, task, failed, opts)
-	require.ErrorIs(t, err, train.ErrNotFinite)
+	require.ErrorIs(t, err, lm.ErrNotFinite)
 
 	for _, dir := range []string{failed, killed} {
 		assert.Equal(t, want, finished(t, dir, options(routing.Routed)))

@@ -1,6 +1,5 @@
-// Package embedder opens an [embed.Embedder] by name, for programs that leave
-// the choice to their users. It links every kind; a program that needs only
-// one is smaller if it imports that one from package embed.
+// Package embedder opens an [embed.Embedder] by name, for the example programs'
+// --embedder flag.
 package embedder
 
 import (

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/assay/assay/cache/embedder"
 	"github.com/assay/assay/cache/trace"
+	"github.com/assay/assay/examples/internal/embedder"
 )
 
 func ExampleOpen() {
