@@ -13,9 +13,9 @@ import (
 // pairs returns how many hold n values.
 func pairs(n int) int { return ceilDiv(n, 2) }
 
-func unpair(pair float32) [2]float32 {
+func unpair(pair float32) (first, second float32) {
 	bits := math.Float32bits(pair)
-	return [2]float32{math.Float32frombits(bits << 16), math.Float32frombits(bits &^ 0xffff)}
+	return math.Float32frombits(bits << 16), math.Float32frombits(bits &^ 0xffff)
 }
 
 // pair rounds src into dst. An odd value out is paired with zero.
@@ -61,29 +61,31 @@ func narrowGo(dst, src []float32) {
 func widenGo(dst, src []float32, width int) {
 	for ; len(dst) > 0; dst, src = dst[2*width:], src[width:] {
 		for i, pair := range src[:width] {
-			values := unpair(pair)
-			dst[i], dst[width+i] = values[0], values[1]
+			dst[i], dst[width+i] = unpair(pair)
 		}
 	}
 }
 
 // pairTileGo takes each pair's second product first, as the instruction does.
 func pairTileGo(t *tile) {
-	for i := range t.rows {
-		for j := range t.panels * goWidth {
-			c, b := &t.c[i*t.cRow+j], t.b[j/goWidth*t.bPanel+j%goWidth:]
-			var sum float32
+	for p := range t.panels {
+		for i := range t.rows {
+			c := (*[goWidth]float32)(t.c[i*t.cRow+p*goWidth:])
+			var sums [goWidth]float32
 			if t.mode == resume {
-				sum = *c
+				sums = *c
 			}
 			for k := range t.depth {
-				x, y := unpair(t.a[i*t.aRow+k*t.aCol]), unpair(b[k*goWidth])
-				sum = sum + x[1]*y[1] + x[0]*y[0]
+				x0, x1 := unpair(t.a[i*t.aRow+k*t.aCol])
+				for j, pair := range (*[goWidth]float32)(t.b[p*t.bPanel+k*goWidth:]) {
+					y0, y1 := unpair(pair)
+					sums[j] = sums[j] + x1*y1 + x0*y0
+				}
 			}
 			if t.mode == add {
-				sum += *c
+				axpyGo(sums[:], c[:], 1)
 			}
-			*c = sum
+			*c = sums
 		}
 	}
 }

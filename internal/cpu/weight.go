@@ -34,12 +34,18 @@ func (m *weight) plain(w *worker, row, depth, col, cols int) packed {
 // addRow adds scale times one row of the weight to dst.
 func (m *weight) addRow(dst []float32, row int, scale float32) {
 	column := m.data[row/m.width*m.step+row%m.width:]
-	for i := range dst {
-		if m.paired {
-			dst[i] += scale * unpair(column[i/2*m.width])[i%2]
-		} else {
-			dst[i] += scale * column[i*m.width]
+	if m.paired {
+		for i := range dst {
+			value, second := unpair(column[i/2*m.width])
+			if i%2 == 1 {
+				value = second
+			}
+			dst[i] += scale * value
 		}
+		return
+	}
+	for i, at := 0, 0; i < len(dst); i, at = i+1, at+m.width {
+		dst[i] += scale * column[at]
 	}
 }
 

@@ -21,13 +21,19 @@ func (n *network) attach(factors map[string]*lora.Factors, merged bool) {
 				continue
 			}
 			for _, part := range b.parts {
-				if f := factors[part.Name]; merged {
+				f := factors[part.Name]
+				if merged {
 					down, up = appendDeployed(down[:0], up[:0], f)
 				} else {
 					down, up = update.Append(down[:0], up[:0], f.Rank, f.A, f.A0, f.B, f.B0)
 				}
 				n.setRows(b.down, part.offset, down)
 				n.setRows(part.up, 0, up)
+				if b.whole != nil {
+					n.setRows(part.a, 0, f.A)
+					n.setRows(part.b, 0, f.B)
+					n.setUpdated(b.whole, p.weight, part, down, up)
+				}
 			}
 			b.offset = n.bottlenecks
 			n.branches, n.bottlenecks = append(n.branches, b), n.bottlenecks+b.width
@@ -62,18 +68,62 @@ func (n *network) reshape(p *projection, plan *branch) *branch {
 		if plan != nil && slices.EqualFunc(old.parts, plan.parts, alike) {
 			return old
 		}
-		n.d.Free(old.down)
-		for _, part := range old.parts {
-			n.d.Free(part.up)
+		for _, w := range old.weights {
+			n.d.Free(w)
 		}
 	}
 	if p.branch = plan; plan != nil {
-		plan.down = n.d.NewWeight(plan.width, p.layers[0].In, n.dtype)
-		for i, part := range plan.parts {
-			plan.parts[i].up = n.d.NewWeight(part.Out, part.width, n.dtype)
-		}
+		n.allocate(p)
 	}
 	return plan
+}
+
+func (n *network) allocate(p *projection) {
+	b := p.branch
+	weight := func(out, in int) device.Weight {
+		w := n.d.NewWeight(out, in, n.dtype)
+		b.weights = append(b.weights, w)
+		return w
+	}
+	out, in := p.weight.Dims()
+	b.down = weight(b.width, in)
+	size := 0
+	for i, part := range b.parts {
+		b.parts[i].up, size = weight(part.Out, part.width), size+part.width*(in+part.Out)
+	}
+	// A second weight pays if it is at most a few times the branch that it spares.
+	const maxRatio = 4
+	if b.merged || n.dtype != device.Float32 || len(b.parts) < len(p.layers) || out*in > maxRatio*size {
+		return
+	}
+	b.whole = weight(out, in)
+	for i, part := range b.parts {
+		b.parts[i].a, b.parts[i].b = weight(2*part.rank, in), weight(part.Out, 2*part.rank)
+	}
+}
+
+// setUpdated sets one layer's rows of dst to those of base, plus up times down.
+func (n *network) setUpdated(dst, base device.Weight, p part, down, up []float32) {
+	defer n.scratch.Release(n.scratch.Mark())
+	rows, ids := n.product(p.Layer, down, up), make([]int, p.Out)
+	for i := range ids {
+		ids[i] = p.column + i
+	}
+	n.d.Embed(rows, base, ids, device.Add)
+	n.d.SetWeight(dst, p.column, rows)
+}
+
+// product returns up times down, a layer's update, in scratch memory. It is
+// summed apart from the weight, so that the weight is rounded once.
+func (n *network) product(layer lora.Layer, down, up []float32) device.Matrix {
+	width := len(down) / layer.In
+	right := n.d.NewWeight(width, layer.In, device.Float32)
+	defer n.d.Free(right)
+	n.setRows(right, 0, down)
+	left, out := n.scratch.Matrix(layer.Out, width), n.scratch.Matrix(layer.Out, layer.In)
+	n.d.Upload(left, up)
+	n.d.LinearBackward(out, left, right, device.Set)
+	return out
 }
 
 // setRows stores values as the rows of w from the given one on.

@@ -162,14 +162,8 @@ func (l *loader) setLayer(w device.Weight, row int, layer lora.Layer) {
 	stage := l.scratch.Matrix(layer.Out, layer.In)
 	l.d.Upload(stage, values)
 	if f := l.merge[layer.Name]; f != nil {
-		downValues, upValues := update.Append(nil, nil, f.Rank, f.A, f.A0, f.B, f.B0)
-		down := device.UploadWeight(l.d, 4*f.Rank, f.In, downValues, device.Float32)
-		defer l.d.Free(down)
-		up, change := l.scratch.Matrix(f.Out, 4*f.Rank), l.scratch.Matrix(f.Out, f.In)
-		l.d.Upload(up, upValues)
-		// Summed apart, so that the weight is rounded once.
-		l.d.LinearBackward(change, up, down, device.Set)
-		l.d.Copy(stage, change, device.Add)
+		down, up := update.Append(nil, nil, f.Rank, f.A, f.A0, f.B, f.B0)
+		l.d.Copy(stage, l.product(layer, down, up), device.Add)
 	}
 	l.d.SetWeight(w, row, stage)
 }

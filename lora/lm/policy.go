@@ -11,10 +11,11 @@ import (
 	"github.com/assay/assay/lora"
 )
 
-// A Policy is a model with an adapter that is being trained. The adapter runs
-// beside the weights, which is slower than [Model.With], but lets each
-// sequence take its own route and makes a change of the factors cheap. Its
-// Read, Generate and Logits use both blocks.
+// A Policy is a model with an adapter that is being trained. Unlike
+// [Model.With], it keeps the adapter apart from the weights, which lets each
+// sequence take its own route and makes a change of the factors cheap. In fp32
+// a narrow layer also gets a merged copy, for speed. Its Read, Generate and
+// Logits use both blocks.
 type Policy struct{ Adapted }
 
 // Trainable puts an adapter on the model, for training.

@@ -84,20 +84,24 @@ func TestAPromptThatGoesBackwardOnceGivesTheSumOfGradients(t *testing.T) {
 }
 
 func TestKeepIsTheAblatedModelAndDisabledTheBase(t *testing.T) {
-	model, adapter := qwen3.load(t, lm.Options{})
-	logProbs := func(adapter *lora.Adapter, routes ...lora.Route) []float32 {
-		all, err := model.Trainable(adapter).LogProbs(t.Context(), qwen3.batch(t, model, routes...))
-		require.NoError(t, err)
-		return all[0]
-	}
-	both, kept := logProbs(adapter, lora.Absorb), logProbs(adapter, lora.Keep)
-	assert.Equal(t, both, logProbs(adapter, lora.Rout))
-	assert.NotEqual(t, both, kept)
-	assert.Equal(t, logProbs(nil, lora.Absorb), logProbs(adapter, lora.Disabled, lora.Absorb))
+	// In fp32 these narrow layers take Absorb through one merged weight, which rounds differently.
+	for precision, tolerance := range map[lm.Precision]float64{lm.BF16: 0, lm.FP32: 1e-6} {
+		model, adapter := qwen3.load(t, lm.Options{Precision: precision})
+		logProbs := func(adapter *lora.Adapter, routes ...lora.Route) []float32 {
+			all, err := model.Trainable(adapter).LogProbs(t.Context(), qwen3.batch(t, model, routes...))
+			require.NoError(t, err)
+			return all[0]
+		}
+		both, kept := logProbs(adapter, lora.Absorb), logProbs(adapter, lora.Keep)
+		assert.Equal(t, both, logProbs(adapter, lora.Rout))
+		assert.NotEqual(t, both, kept)
+		assert.Equal(t, logProbs(nil, lora.Absorb), logProbs(adapter, lora.Disabled, lora.Absorb))
 
-	_, err := adapter.Ablate()
-	require.NoError(t, err)
-	assert.Equal(t, kept, logProbs(adapter, lora.Absorb))
+		_, err := adapter.Ablate()
+		require.NoError(t, err)
+		assert.LessOrEqual(t, relativeError(kept, logProbs(adapter, lora.Absorb)), tolerance, precision)
+		assert.Equal(t, kept, logProbs(adapter, lora.Keep))
+	}
 }
 
 func TestAMalformedSequenceIsRefusedByItsIndex(t *testing.T) {

@@ -139,3 +139,8 @@ func splitWhere[T any](items []T, cut func(run []T, next T) bool) (runs [][]T) {
 	}
 	return runs
 }
+
+// splitBy cuts items into runs that agree on a property.
+func splitBy[T any](items []T, property func(T) bool) [][]T {
+	return splitWhere(items, func(run []T, next T) bool { return property(run[0]) != property(next) })
+}

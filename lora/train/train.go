@@ -20,6 +20,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync"
 
 	"github.com/assay/assay/internal/finite"
 	"github.com/assay/assay/lora"
@@ -127,10 +128,14 @@ func (t *Trainer) Step(ctx context.Context, loss Loss) (Stats, error) {
 	}
 	t.steps++
 	step := newAdamW(t.opts, t.steps, norm)
+	var layers sync.WaitGroup
 	for i, g := range gradients {
-		step.apply(t.parameters[2*i], g.A)
-		step.apply(t.parameters[2*i+1], g.B)
+		layers.Go(func() {
+			step.apply(t.parameters[2*i], g.A)
+			step.apply(t.parameters[2*i+1], g.B)
+		})
 	}
+	layers.Wait()
 	return stats, nil
 }
 

@@ -220,14 +220,14 @@ func TestBadInputIsNamedByItsIndex(t *testing.T) {
 	broken := func(context.Context, string, string) (float64, error) { return 0, errors.New("the sandbox is down") }
 	good := lm.Sequence{Tokens: []int{5, 6}, Start: 1}
 	for want, err := range map[string]error{
-		"prompt 1 has 0 tokens":                        sample(length, "x", ""),
-		"room in the model's context":                  sample(length, strings.Repeat("7", 2048)),
-		"prompt 0, completion 0: the sandbox is down":  sample(broken, "x"),
-		"no reward function":                           sample(nil, "x"),
-		"the batch is empty":                           step(),
-		"sequence 1: the completion starts at 2 of 2":  step(good, lm.Sequence{Tokens: []int{1, 2}, Start: 2}),
-		"sequence 1: longer than the model's context of 2048 tokens":    step(good, lm.Sequence{Tokens: make([]int, 2049), Start: 1}),
-		"token 9999 is outside the model's vocabulary": step(lm.Sequence{Tokens: []int{1, 9999}, Start: 1}),
+		"prompt 1 has 0 tokens":                                      sample(length, "x", ""),
+		"room in the model's context":                                sample(length, strings.Repeat("7", 2048)),
+		"prompt 0, completion 0: the sandbox is down":                sample(broken, "x"),
+		"no reward function":                                         sample(nil, "x"),
+		"the batch is empty":                                         step(),
+		"sequence 1: the completion starts at 2 of 2":                step(good, lm.Sequence{Tokens: []int{1, 2}, Start: 2}),
+		"sequence 1: longer than the model's context of 2048 tokens": step(good, lm.Sequence{Tokens: make([]int, 2049), Start: 1}),
+		"token 9999 is outside the model's vocabulary":               step(lm.Sequence{Tokens: []int{1, 9999}, Start: 1}),
 	} {
 		require.ErrorContains(t, err, want)
 	}
