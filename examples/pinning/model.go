@@ -110,6 +110,9 @@ func (c *command) loadModel(ctx context.Context) (*lm.Model, error) {
 	}
 	c.modelName, c.model.Progress = cmp.Or(c.modelName, info.Model, defaultModel), c.progress.Show
 	model, err := lm.Load(ctx, c.modelName, c.model)
+	if c.runName != "" && c.modelName == info.Model {
+		c.modelName = "built in" // not its temporary folder
+	}
 	if err == nil {
 		fmt.Fprintf(c.stderr, "model: %s, device: %s\n", c.modelName, model.Backend())
 	}
@@ -130,7 +133,7 @@ func (c *command) loadAdapter(model *lm.Model, name string) (_ *lora.Adapter, me
 		return nil, "", err
 	}
 	if c.runName != "" {
-		adapter.Info.Model = "built in" // not its temporary folder
+		adapter.Info.Model = c.modelName
 	}
 	return adapter, adapter.Info.String(), nil
 }
