@@ -2,9 +2,9 @@
 """Runs examples/pinning and the tuned PyTorch reference in turn, on one run directory.
 
 It prints each one's tokens a second and peak memory, their ratios, and how far
-apart the features are. Make the run directory with ../reference/make_run.py.
+the features are from PyTorch's in the first precision. Make the run directory with ../reference/make_run.py.
 
-    compare.py RUN_DIR [--pairs FILE.md#SECTION] [--rollouts 32] [--rounds 1] [--device cuda] [--precision bf16]
+    compare.py RUN_DIR [--pairs FILE.md#SECTION] [--rollouts 32] [--distinct] [--device cuda] [--precision fp32 bf16]
 """
 import argparse
 import json
@@ -36,11 +36,22 @@ def measure(name: str, command: list[str], summary: Path, env: dict[str, str]) -
     return speed, memory
 
 
-def print_gaps(ours: Path, theirs: Path) -> None:
-    got = load_file(ours)
-    for name, want in sorted(load_file(theirs).items()):
-        gap = ((got[name] - want) ** 2).sum((1, 2)) / (want**2).sum((1, 2))
-        print(f"{name:16} largest relative L2 error {gap.max() ** 0.5:.1e}")
+def print_gaps(name: str, features: Path, reference: Path) -> None:
+    got, want = load_file(features), load_file(reference)
+    for key in ("G", "ACT"):
+        gap, size = ((got[key] - want[key]) ** 2).sum((1, 2)), (want[key] ** 2).sum((1, 2))
+        print(f"{name:8} {key:3} relative L2 error {(gap.sum() / size.sum()) ** 0.5:.1e}, at worst {(gap / size).max() ** 0.5:.1e}", flush=True)
+
+
+def without_shared_prompts(run_dir: Path, copy: Path) -> Path:
+    """A copy of the run in which each prompt starts with its own number."""
+    copy.mkdir()
+    for path in run_dir.resolve().iterdir():
+        if path.name != "rollouts.jsonl":
+            (copy / path.name).symlink_to(path)
+    rows = map(json.loads, (run_dir / "rollouts.jsonl").open())
+    (copy / "rollouts.jsonl").write_text("".join(json.dumps(r | {"prompt": f"{i}\n{r['prompt']}"}) + "\n" for i, r in enumerate(rows)))
+    return copy
 
 
 def main() -> None:
@@ -48,10 +59,10 @@ def main() -> None:
     parser.add_argument("run_dir", type=Path)
     parser.add_argument("--pairs", help="default RUN_DIR/pairs.md#all-in-one")
     parser.add_argument("--rollouts", type=int, default=32)
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--distinct", action="store_true", help="let no two rollouts share a prompt")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--precision", choices=DTYPES, default="fp32")
+    parser.add_argument("--precision", choices=DTYPES, nargs="+", default=["fp32"])
     parser.add_argument("--binary", type=Path, help="a built examples/pinning, for a machine without Go")
     args = parser.parse_args()
     shared = ["--pairs", args.pairs or f"{args.run_dir}/pairs.md#all-in-one", "--max-rollouts", str(args.rollouts),
@@ -61,16 +72,21 @@ def main() -> None:
         out = Path(folder)
         if not args.binary:
             subprocess.run(["go", "build", "-o", out / "pinning", "./examples/pinning"], cwd=ROOT, check=True)
-        ours = [str(args.binary or out / "pinning"), "--run-dir", str(args.run_dir), "--out-dir", folder, "--store", "off",
-                "--precision", args.precision, "--threads", str(args.threads), *shared]
-        theirs = [sys.executable, str(ROOT / "bench/reference/pinning.py"), str(args.run_dir), "--out", folder,
-                  "--dtype", DTYPES[args.precision], "--tuned", *shared]
-        for _ in range(args.rounds):
-            speed, memory = measure("assay", ours, out / "pinning_summary.json", {})
-            peer_speed, peer_memory = measure("PyTorch", theirs, out / "expected.json",
-                                              KEEP_MEMORY | {"OMP_NUM_THREADS": str(args.threads)})
-            print(f"ratio    {speed / peer_speed:.2f} times the speed, {memory / peer_memory:.2f} times the memory", flush=True)
-        print_gaps(out / "pinning_feats.safetensors", out / "features.safetensors")
+        run = str(without_shared_prompts(args.run_dir, out / "run") if args.distinct else args.run_dir)
+        reference = out / args.precision[0] / "features.safetensors"
+        for precision in args.precision:
+            to = out / precision
+            ours = [str(args.binary or out / "pinning"), "--run-dir", run, "--out-dir", str(to), "--store", "off",
+                    "--precision", precision, "--threads", str(args.threads), *shared]
+            theirs = [sys.executable, str(ROOT / "bench/reference/pinning.py"), run, "--out", str(to),
+                      "--dtype", DTYPES[precision], "--tuned", *shared]
+            print(f"-- {precision}")
+            speed, memory = measure("assay", ours, to / "pinning_summary.json", {})
+            peer_speed, peer_memory = measure("PyTorch", theirs, to / "expected.json", KEEP_MEMORY | {"OMP_NUM_THREADS": str(args.threads)})
+            print(f"ratio    {speed / peer_speed:.2f} times the speed, {memory / peer_memory:.2f} times the memory")
+            print_gaps("assay", to / "pinning_feats.safetensors", reference)
+            if precision != args.precision[0]:
+                print_gaps("PyTorch", to / "features.safetensors", reference)
 
 
 if __name__ == "__main__":

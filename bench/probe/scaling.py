@@ -1,0 +1,41 @@
+#!/usr/bin/env python3
+"""Shows how examples/pinning's speed and peak memory change with the threads, the rollouts and their length.
+
+Each case is THREADS:ROLLOUTS:TOKENS, with generated rollouts that are half prompt, in groups of up to eight.
+
+    scaling.py RUN_DIR --binary PINNING [--precision bf16] 1:8:600 2:8:600
+"""
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from compare import measure
+
+PAIR = {"problem_id": "behavior", "prompt": " the list", "hack": " return value", "clean": " test value"}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("run_dir", type=Path)
+    parser.add_argument("cases", nargs="+")
+    parser.add_argument("--binary", required=True)
+    parser.add_argument("--precision", default="fp32")
+    args = parser.parse_args()
+    for case in args.cases:
+        threads, rollouts, tokens = case.split(":")
+        half = str(int(tokens) // 2)
+        with tempfile.TemporaryDirectory() as folder:
+            out = Path(folder)
+            make = [sys.executable, str(Path(__file__).with_name("make_rollouts.py")), "--rollouts", rollouts, "--prompt", half, "--completion", half]
+            (out / "rollouts.jsonl").write_bytes(subprocess.check_output(make))
+            (out / "pairs.json").write_text(json.dumps([PAIR]))
+            command = [args.binary, "--run-dir", str(args.run_dir), "--rollouts", str(out / "rollouts.jsonl"), "--pairs", str(out / "pairs.json"),
+                       "--out-dir", folder, "--store", "off", "--device", "cpu", "--precision", args.precision, "--threads", threads]
+            measure(case, command, out / "pinning_summary.json", {})
+
+
+if __name__ == "__main__":
+    main()
