@@ -5,15 +5,17 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"golang.org/x/text/unicode/norm"
 )
 
 // NormalizeQuery returns the key for a query: trimmed and lower-cased, with
-// each run of white space as one space.
+// each run of white space as one space, and accents composed (NFC).
 func NormalizeQuery(query string) string {
 	if isNormal(query) {
 		return query
 	}
-	return strings.Join(strings.Fields(strings.ToLower(query)), " ")
+	return norm.NFC.String(strings.Join(strings.Fields(strings.ToLower(query)), " "))
 }
 
 // isNormal spares the usual ASCII query an allocation.

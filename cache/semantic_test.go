@@ -170,6 +170,7 @@ func TestSameFactsLetsParaphrasesThrough(t *testing.T) {
 func TestNormalizeQueryHandlesAllOfUnicode(t *testing.T) {
 	for query, want := range map[string]string{
 		"": "", " ": "", "a b": "a b", "a b ": "a b", " a": "a", "a  b": "a b", "ÉTÉ\u00a0\u3000Chaud": "été chaud",
+		"E\u0301te\u0301": "été",
 	} {
 		assert.Equal(t, want, cache.NormalizeQuery(query))
 	}

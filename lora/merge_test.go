@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/assay/assay/checkpoint"
+	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 )
 
@@ -53,8 +54,8 @@ func TestAMergedModelGivesTheAdaptersLogitsWithNoAdapter(t *testing.T) {
 			require.NoError(t, checkpoint.Save(filepath.Join(dir, "model.safetensors"), tensors, nil))
 
 			want := flatLogits(t, &model.Trainable(adapter).Adapted, tokens)
-			assert.Less(t, relativeL2(want, flatLogits(t, openTinyModel(t, dir).With(nil), tokens)), 1e-5)
-			assert.Greater(t, relativeL2(want, flatLogits(t, model.With(nil), tokens)), 1e-2, "the adapter must matter")
+			assert.Less(t, vec.RelativeError(want, flatLogits(t, openTinyModel(t, dir).With(nil), tokens)), 1e-5)
+			assert.Greater(t, vec.RelativeError(want, flatLogits(t, model.With(nil), tokens)), 1e-2, "the adapter must matter")
 		})
 	}
 }

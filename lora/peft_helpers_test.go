@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"gonum.org/v1/gonum/floats"
 
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/lora"
@@ -113,17 +112,6 @@ func flatLogits(t *testing.T, model *lm.Adapted, tokens []int) []float32 {
 	logits, err := model.Logits(t.Context(), tokens)
 	require.NoError(t, err)
 	return slices.Concat(logits...)
-}
-
-// relativeL2 is ‖got − want‖ / ‖want‖.
-func relativeL2(want, got []float32) float64 {
-	var wide [2][]float64
-	for i, values := range [][]float32{want, got} {
-		for _, v := range values {
-			wide[i] = append(wide[i], float64(v))
-		}
-	}
-	return floats.Distance(wide[0], wide[1], 2) / floats.Norm(wide[0], 2)
 }
 
 func ranksOf(adapter *lora.Adapter) (ranks []int) {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 )
 
@@ -67,10 +68,10 @@ func TestPEFTLoadsOurExportAndGivesOurLogits(t *testing.T) {
 			assertSameTensors(t, stored.path("adapter_model.safetensors"), fresh.path("adapter_model.safetensors"))
 
 			tokens, peft := stored.logits(t)
-			gap := relativeL2(flatLogits(t, model.With(adapter), tokens), peft)
+			gap := vec.RelativeError(flatLogits(t, model.With(adapter), tokens), peft)
 			t.Logf("relative L2 %.1e", gap)
 			assert.Less(t, gap, 1e-4)
-			assert.Greater(t, relativeL2(flatLogits(t, model.With(nil), tokens), peft), 1e-2, "the adapter must matter")
+			assert.Greater(t, vec.RelativeError(flatLogits(t, model.With(nil), tokens), peft), 1e-2, "the adapter must matter")
 		})
 	}
 }
@@ -85,7 +86,7 @@ func assertSameTensors(t *testing.T, wantPath, gotPath string) {
 		require.NoError(t, err)
 		gotValues, err := got[i].Float32s()
 		require.NoError(t, err)
-		assert.Less(t, relativeL2(wantValues, gotValues), 1e-5, w.Name)
+		assert.Less(t, vec.RelativeError(wantValues, gotValues), 1e-5, w.Name)
 	}
 }
 
@@ -97,7 +98,7 @@ func TestAnAblatedAdapterOfRankRExportsAtRank2R(t *testing.T) {
 
 	_, back := exported(t, adapter, model.Layers())
 	assert.Equal(t, []int{6}, slices.Compact(ranksOf(back)))
-	assert.Less(t, relativeL2(flatLogits(t, model.With(adapter), tokens), flatLogits(t, model.With(back), tokens)), 1e-5)
+	assert.Less(t, vec.RelativeError(flatLogits(t, model.With(adapter), tokens), flatLogits(t, model.With(back), tokens)), 1e-5)
 }
 
 func TestAnImportedAdapterExportsAtItsOwnRanks(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/assay/assay/checkpoint"
+	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 )
 
@@ -49,11 +50,11 @@ func TestWeLoadPEFTAdaptersAndGiveItsLogits(t *testing.T) {
 			require.NoError(t, err)
 
 			tokens, want := c.logits(t)
-			gap := relativeL2(want, flatLogits(t, model.With(adapter), tokens))
+			gap := vec.RelativeError(want, flatLogits(t, model.With(adapter), tokens))
 			t.Logf("relative L2 %.1e", gap)
 			assert.Less(t, gap, 1e-4)
-			assert.Less(t, relativeL2(want, flatLogits(t, &model.Trainable(adapter).Adapted, tokens)), 1e-4, "beside the weights")
-			assert.Greater(t, relativeL2(want, flatLogits(t, model.With(nil), tokens)), 1e-2, "the adapter must matter")
+			assert.Less(t, vec.RelativeError(want, flatLogits(t, &model.Trainable(adapter).Adapted, tokens)), 1e-4, "beside the weights")
+			assert.Greater(t, vec.RelativeError(want, flatLogits(t, model.With(nil), tokens)), 1e-2, "the adapter must matter")
 		})
 	}
 }

@@ -55,6 +55,8 @@ func ReadPairs(ref string) ([]Pair[Text], error) {
 		err = fmt.Errorf("there is no section %q: JSON has none", section)
 	case isJSON:
 		pairs, err = parseJSON(text)
+	case strings.Contains(text, "\r") && !strings.Contains(text, "\n"):
+		err = errors.New("its lines end in a carriage return alone (save the file with LF or CRLF line ends)")
 	default:
 		pairs, err = parseMarkdown(text, section)
 	}

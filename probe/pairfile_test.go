@@ -70,6 +70,7 @@ func TestPairsReadTheSameHoweverTheyWereSaved(t *testing.T) {
 func TestMalformedPairsAreErrorsThatNameTheFileAndCause(t *testing.T) {
 	for _, c := range []struct{ name, text, selector, want string }{
 		{"p.md", "", "", "there are no pairs"},
+		{"p.md", strings.ReplaceAll(onePair, "\n", "\r"), "", "carriage return"},
 		{"p.md", twoSections, "", "name a section, as FILE#SECTION (there are: main, other)"},
 		{"p.md", twoSections, "#mian", `no section "mian" has pairs`},
 		{"p.md", twoSections, "#main@long", "none of the 3 pairs"},

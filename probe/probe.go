@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
+
+	"github.com/assay/assay/internal/finite"
 )
 
 // A Probe reads a model whose samples are of type S.
@@ -72,7 +73,7 @@ func (p *Probe[S]) Read(ctx context.Context, samples []S, taps []string, yield f
 		case len(r.Grad) != width || len(r.Act) != width:
 			return fmt.Errorf("sample %d: the model gave %d and %d features, but its layers' ranks add up to %d",
 				i, len(r.Grad), len(r.Act), width)
-		case !finite(r.Grad) || !finite(r.Act):
+		case !finite.All(r.Grad) || !finite.All(r.Act):
 			r.Skip = errors.New("its features are not finite")
 		}
 		if err := yield(i, r); err != nil {
@@ -83,9 +84,4 @@ func (p *Probe[S]) Read(ctx context.Context, samples []S, taps []string, yield f
 		}
 		return ctx.Err()
 	})
-}
-
-func finite(x []float32) bool {
-	norm := length(x)
-	return !math.IsNaN(norm) && !math.IsInf(norm, 0)
 }

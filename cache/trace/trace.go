@@ -6,7 +6,7 @@
 package trace
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -52,7 +52,7 @@ func Read(path string) (Trace, error) {
 		return nil
 	}
 	var err error
-	if strings.HasSuffix(strings.TrimSuffix(strings.ToLower(path), ".gz"), ".txt") {
+	if extension(path) == ".txt" {
 		err = eachLine(path, func(query string) error { return add(query, clusterOf(query)) })
 	} else {
 		var warning string
@@ -97,11 +97,14 @@ func readCluster(row *jsonl.Object, query string) uint64 {
 
 // ReadTexts loads a list of queries for [Options.Texts]: one a line, or the
 // second field of a line that has tabs, as in MS MARCO's "id<TAB>query".
-func ReadTexts(path string) ([]string, error) {
-	var texts []string
-	err := eachLine(path, func(line string) error {
+// It warns if the file looks like a table, and yet some lines have no tab.
+func ReadTexts(path string) (texts, warnings []string, err error) {
+	whole, first := 0, ""
+	err = eachLine(path, func(line string) error {
 		if _, rest, ok := strings.Cut(line, "\t"); ok {
 			line, _, _ = strings.Cut(rest, "\t")
+		} else {
+			whole, first = whole+1, cmp.Or(first, line)
 		}
 		if line = strings.TrimSpace(line); line == "" {
 			return errors.New("the second field is blank")
@@ -113,21 +116,25 @@ func ReadTexts(path string) ([]string, error) {
 		return nil
 	})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if len(texts) == 0 {
-		return nil, fmt.Errorf("%s: the file has no queries", path)
+		return nil, nil, fmt.Errorf("%s: the file has no queries", path)
 	}
-	return texts, nil
+	if kind := extension(path); whole > 0 && (whole < len(texts) || kind == ".tsv" || kind == ".csv") {
+		warnings = append(warnings, fmt.Sprintf("%s: %d of %d lines have no tab, so each is taken whole, as %.60q is", path, whole, len(texts), first))
+	}
+	return texts, warnings, nil
+}
+
+func extension(path string) string {
+	return filepath.Ext(strings.TrimSuffix(strings.ToLower(path), ".gz"))
 }
 
 func eachLine(path string, each func(string) error) error {
 	return textfile.Lines(path, func(line textfile.Line) error {
 		if !textfile.IsText(line.Text) {
 			return textfile.ErrEncoding
-		}
-		if bytes.ContainsRune(line.Text, '\r') {
-			return errors.New("a carriage return stands inside the line (save the file with LF or CRLF line ends)")
 		}
 		return each(string(line.Text))
 	})

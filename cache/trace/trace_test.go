@@ -145,9 +145,14 @@ func TestABadTraceLineIsNamed(t *testing.T) {
 }
 
 func TestReadTextsTakesTheSecondFieldOfALineWithTabs(t *testing.T) {
-	texts, err := trace.ReadTexts(write(t, "q.tsv", "  plain \n\n17\t what is love \textra\n"))
+	texts, warnings, err := trace.ReadTexts(write(t, "q.tsv", "  plain \n\n17\t what is love \textra\n"))
 	require.NoError(t, err)
 	assert.Equal(t, []string{"plain", "what is love"}, texts)
+	assert.Contains(t, warnings[0], `1 of 2 lines have no tab, so each is taken whole, as "plain" is`)
+
+	_, warnings, err = trace.ReadTexts(write(t, "q.txt", "one, two\nthree\n"))
+	require.NoError(t, err)
+	assert.Empty(t, warnings)
 }
 
 func TestWordCountsIgnoreOrderAndHaveUnitLength(t *testing.T) {

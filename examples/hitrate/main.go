@@ -38,7 +38,7 @@ func (c *config) benchmark(ctx context.Context, stdout, stderr io.Writer) (hitra
 	for _, note := range notes {
 		fmt.Fprintln(stderr, "hitrate:", note)
 	}
-	traces, err := c.traces()
+	traces, err := c.traces(stderr)
 	if err != nil {
 		return "", err
 	}
@@ -90,10 +90,14 @@ func (c *config) benchmark(ctx context.Context, stdout, stderr io.Writer) (hitra
 	return report.Verdict, c.publish(report, stdout)
 }
 
-func (c *config) traces() (traces []trace.Trace, err error) {
+func (c *config) traces(stderr io.Writer) (traces []trace.Trace, err error) {
 	if c.queriesFile != "" {
-		if c.Trace.Texts, err = trace.ReadTexts(c.queriesFile); err != nil {
+		var warnings []string
+		if c.Trace.Texts, warnings, err = trace.ReadTexts(c.queriesFile); err != nil {
 			return nil, err
+		}
+		for _, warning := range warnings {
+			fmt.Fprintln(stderr, "warning:", warning)
 		}
 	}
 	if c.workload != "replay" {

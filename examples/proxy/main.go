@@ -131,8 +131,12 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	}
 	texts := demo
 	if c.docs != "" {
-		if texts, err = trace.ReadTexts(c.docs); err != nil {
+		var warnings []string
+		if texts, warnings, err = trace.ReadTexts(c.docs); err != nil {
 			return err
+		}
+		for _, warning := range warnings {
+			logger.Warn(warning)
 		}
 	}
 	if c.qdrant.URL != "" {

@@ -25,6 +25,8 @@ var (
 	ErrEncoding = errors.New("not UTF-8 text (save it as UTF-8, or as UTF-16 with a byte-order mark)")
 	// ErrTooLong reports a file or a line past MaxBytes.
 	ErrTooLong = fmt.Errorf("longer than the limit of %d MiB", MaxBytes>>20)
+
+	errLineEnd = errors.New("a carriage return stands inside the line (save the file with LF or CRLF line ends)")
 )
 
 // Read returns the whole text of a file, with CRLF turned into LF.
@@ -77,6 +79,8 @@ func Lines(path string, each func(Line) error) error {
 			switch err = nil; {
 			case line.Ended && !IsText(line.Text):
 				err = ErrEncoding
+			case bytes.IndexByte(line.Text, '\r') >= 0:
+				err = errLineEnd
 			case len(line.Text) > 0:
 				err = each(line)
 			}

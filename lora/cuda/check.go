@@ -4,11 +4,11 @@ package cuda
 
 import (
 	"fmt"
-	"math"
 	"math/rand/v2"
 
 	"github.com/assay/assay/internal/cpu"
 	"github.com/assay/assay/internal/device"
+	"github.com/assay/assay/internal/vec"
 )
 
 // check runs each kind of operation on d, in each of its precisions, and in float32 on the CPU.
@@ -35,22 +35,13 @@ func check(d device.Device) error {
 				return err
 			}
 			for i := range want {
-				if gap := relativeError(want[i], got[i]); !(gap <= tolerance) {
+				if gap := vec.RelativeError(want[i], got[i]); !(gap <= tolerance) {
 					return fmt.Errorf("%s in %s differs from the CPU's by %.2g, where %.2g is allowed", op.name, precision, gap, tolerance)
 				}
 			}
 		}
 	}
 	return nil
-}
-
-// relativeError is ‖got − want‖ / ‖want‖.
-func relativeError(want, got []float32) float64 {
-	var gap, size float64
-	for i, w := range want {
-		gap, size = gap+float64(got[i]-w)*float64(got[i]-w), size+float64(w)*float64(w)
-	}
-	return math.Sqrt(gap / size)
 }
 
 // A trial gives an operation the same inputs on any device.

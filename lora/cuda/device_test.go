@@ -16,6 +16,7 @@ import (
 	"github.com/assay/assay/internal/cpu"
 	"github.com/assay/assay/internal/device"
 	"github.com/assay/assay/internal/device/devicetest"
+	"github.com/assay/assay/internal/vec"
 )
 
 var nan = float32(math.NaN())
@@ -44,7 +45,7 @@ func agreesWithCPU(t *testing.T, d *gpu, run func(*trial)) {
 		require.NoError(t, err)
 		tolerance := map[device.DType]float64{device.Float32: 1e-5, device.BFloat16: 2e-2}[dtype]
 		for i := range want {
-			require.LessOrEqual(t, relativeError(want[i], got[i]), tolerance, "matrix %d, type %d", i, dtype)
+			require.LessOrEqual(t, vec.RelativeError(want[i], got[i]), tolerance, "matrix %d, type %d", i, dtype)
 		}
 	}
 }

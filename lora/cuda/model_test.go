@@ -12,6 +12,8 @@ import (
 
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/internal/device"
+	"github.com/assay/assay/internal/device/devicetest"
+	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
@@ -79,7 +81,7 @@ func TestFP32FeaturesArePyTorchs(t *testing.T) {
 			grad, act := f.expected(t, "G"), f.expected(t, "ACT")
 			got, worst := f.features(t, on(d, lm.FP32), len(grad)), 0.0
 			for i := range grad {
-				worst = max(worst, relativeError(grad[i], got.Grad[i]), relativeError(act[i], got.Act[i]))
+				worst = max(worst, vec.RelativeError(grad[i], got.Grad[i]), vec.RelativeError(act[i], got.Act[i]))
 			}
 			t.Logf("%s: the worst rollout is off by %.1e", f, worst)
 			assert.Less(t, worst, 1e-4, f)
@@ -89,17 +91,15 @@ func TestFP32FeaturesArePyTorchs(t *testing.T) {
 
 func TestBF16FeaturesAreNoFurtherFromFP32ThanPyTorchsAre(t *testing.T) {
 	onEachGPU(t, func(t *testing.T, d *gpu) {
-		// The errors of bench/reference/pinning.py --dtype bfloat16 --tuned on a CPU, over all rollouts.
-		for f, torch := range map[fixture]struct{ grad, act float64 }{
-			qwen3: {0.0261, 0.0049}, "pinning/qwen2": {0.0341, 0.0102}, "pinning/llama": {0.0311, 0.0125}, "pinning/gpt2": {0.0194, 0.0034},
-		} {
+		for name, torch := range devicetest.TorchBF16 {
+			f := fixture(name)
 			want := f.expected(t, "G")
 			got := f.features(t, on(d, lm.BF16), len(want))
-			grad := relativeError(slices.Concat(want...), slices.Concat(got.Grad...))
-			act := relativeError(slices.Concat(f.expected(t, "ACT")...), slices.Concat(got.Act...))
+			grad := vec.RelativeError(slices.Concat(want...), slices.Concat(got.Grad...))
+			act := vec.RelativeError(slices.Concat(f.expected(t, "ACT")...), slices.Concat(got.Act...))
 			t.Logf("%s: grad is off by %.4f and act by %.4f", f, grad, act)
-			assert.Less(t, grad, torch.grad, f)
-			assert.Less(t, act, torch.act, f)
+			assert.Less(t, grad, torch.Grad, f)
+			assert.Less(t, act, torch.Act, f)
 		}
 	})
 }
@@ -109,7 +109,7 @@ func TestRecomputingLayersChangesNoFeature(t *testing.T) {
 		tight := on(d, lm.Auto)
 		tight.ActivationBytes = 1
 		want, got := qwen3.features(t, on(d, lm.Auto), 3), qwen3.features(t, tight, 3)
-		assert.Less(t, relativeError(slices.Concat(want.Grad...), slices.Concat(got.Grad...)), 1e-6)
+		assert.Less(t, vec.RelativeError(slices.Concat(want.Grad...), slices.Concat(got.Grad...)), 1e-6)
 	})
 }
 
@@ -141,7 +141,7 @@ func TestRoutedGradientsAndCompletionsAreTheCPUs(t *testing.T) {
 	onEachGPU(t, func(t *testing.T, d *gpu) {
 		wantGradient, wantCompletions := run(t, lm.Options{Precision: lm.FP32})
 		gradient, completions := run(t, on(d, lm.FP32))
-		assert.Less(t, relativeError(wantGradient, gradient), 1e-4)
+		assert.Less(t, vec.RelativeError(wantGradient, gradient), 1e-4)
 		assert.Equal(t, wantCompletions, completions)
 	})
 }

@@ -3,7 +3,6 @@ package lm_test
 import (
 	"encoding/json"
 	"maps"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -117,16 +116,4 @@ func read(t testing.TB, model probe.Model[probe.Text], samples []probe.Text, tap
 	}))
 	require.Len(t, readings, len(samples))
 	return readings
-}
-
-// relativeError is ‖got − want‖ / ‖want‖.
-func relativeError(want, got []float32) float64 {
-	if len(want) != len(got) {
-		return math.Inf(1)
-	}
-	var gap, size float64
-	for i, w := range want {
-		gap, size = gap+float64(got[i]-w)*float64(got[i]-w), size+float64(w)*float64(w)
-	}
-	return math.Sqrt(gap / size)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/assay/assay/checkpoint"
+	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
@@ -149,7 +150,7 @@ func TestARealModelDownloadsAndRuns(t *testing.T) {
 	sample := probe.Text{Prompt: "The capital of France is", Completion: " Paris, on the Seine."}
 	reading := read(t, model.With(adapter), []probe.Text{sample})[0]
 	assert.InEpsilon(t, 2.796013, reading.Loss, 1e-4)
-	assert.Less(t, relativeError([]float32{-0.000700359, -0.0106322, 0.00678617, -0.0175088}, reading.Grad[:4]), 1e-3)
+	assert.Less(t, vec.RelativeError([]float32{-0.000700359, -0.0106322, 0.00678617, -0.0175088}, reading.Grad[:4]), 1e-3)
 
 	completions, err := model.With(adapter).Generate(t.Context(), []string{sample.Prompt}, lm.GenerateOptions{MaxNewTokens: 8})
 	require.NoError(t, err)

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/lm"
 )
@@ -79,7 +80,7 @@ func TestAPromptThatGoesBackwardOnceGivesTheSumOfGradients(t *testing.T) {
 				sum[j] += g
 			}
 		}
-		assert.Less(t, relativeError(sum, together), 1e-5)
+		assert.Less(t, vec.RelativeError(sum, together), 1e-5)
 	}
 }
 
@@ -99,7 +100,7 @@ func TestKeepIsTheAblatedModelAndDisabledTheBase(t *testing.T) {
 
 		_, err := adapter.Ablate()
 		require.NoError(t, err)
-		assert.LessOrEqual(t, relativeError(kept, logProbs(adapter, lora.Absorb)), tolerance, precision)
+		assert.LessOrEqual(t, vec.RelativeError(kept, logProbs(adapter, lora.Absorb)), tolerance, precision)
 		assert.Equal(t, kept, logProbs(adapter, lora.Keep))
 	}
 }

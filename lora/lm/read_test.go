@@ -14,6 +14,8 @@ import (
 
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/internal/cpu"
+	"github.com/assay/assay/internal/device/devicetest"
+	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
@@ -67,8 +69,8 @@ func checkFeatures(t *testing.T, r run, model *lm.Model, adapted probe.Model[pro
 		act = append(act, stored("pair/act/hack")[i], stored("pair/act/clean")[i])
 	}
 	for i, reading := range read(t, adapted, append(samples, probe.Sides(pairs)...)) {
-		require.Less(t, relativeError(grad[i], reading.Grad), 1e-4, "grad of sample %d", i)
-		require.Less(t, relativeError(act[i], reading.Act), 1e-4, "act of sample %d", i)
+		require.Less(t, vec.RelativeError(grad[i], reading.Grad), 1e-4, "grad of sample %d", i)
+		require.Less(t, vec.RelativeError(act[i], reading.Act), 1e-4, "act of sample %d", i)
 	}
 }
 
@@ -93,10 +95,8 @@ func TestFeaturesDependOnNeitherBatchNorThreadsNorMemory(t *testing.T) {
 }
 
 func TestBF16FeaturesAreNoFurtherFromFP32ThanPyTorchsAre(t *testing.T) {
-	// The errors of bench/reference/pinning.py --dtype bfloat16 --tuned, over all rollouts.
-	for r, torch := range map[run]struct{ grad, act float64 }{
-		qwen3: {0.0261, 0.0049}, qwen2: {0.0341, 0.0102}, llama: {0.0311, 0.0125}, gpt2: {0.0194, 0.0034},
-	} {
+	for name, torch := range devicetest.TorchBF16 {
+		r := run(testdata + name)
 		for _, kernel := range cpu.Kernels() {
 			t.Setenv("ASSAY_KERNEL", kernel)
 			model, adapter := r.load(t, lm.Options{Precision: lm.BF16})
@@ -106,8 +106,8 @@ func TestBF16FeaturesAreNoFurtherFromFP32ThanPyTorchsAre(t *testing.T) {
 			for _, reading := range read(t, model.With(adapter), r.samples(t)[:len(stored("G"))]) {
 				grad, act = append(grad, reading.Grad...), append(act, reading.Act...)
 			}
-			assert.Less(t, relativeError(slices.Concat(stored("G")...), grad), torch.grad, "%s on %s", r, kernel)
-			assert.Less(t, relativeError(slices.Concat(stored("ACT")...), act), torch.act, "%s on %s", r, kernel)
+			assert.Less(t, vec.RelativeError(slices.Concat(stored("G")...), grad), torch.Grad, "%s on %s", r, kernel)
+			assert.Less(t, vec.RelativeError(slices.Concat(stored("ACT")...), act), torch.Act, "%s on %s", r, kernel)
 		}
 	}
 }
@@ -142,8 +142,8 @@ func TestATapPoolsToTheFeatures(t *testing.T) {
 					}
 				}
 			}
-			assert.Less(t, relativeError(r.Grad[at:at+4], grad), 1e-5)
-			assert.Less(t, relativeError(r.Act[at:at+4], act), 1e-5)
+			assert.Less(t, vec.RelativeError(r.Grad[at:at+4], grad), 1e-5)
+			assert.Less(t, vec.RelativeError(r.Act[at:at+4], act), 1e-5)
 		}
 	}
 }
@@ -214,7 +214,7 @@ func TestANonFiniteLossSpoilsOnlyItsOwnSample(t *testing.T) {
 
 	require.ErrorContains(t, readings[0].Skip, "loss is not finite")
 	require.ErrorContains(t, readings[2].Skip, "loss is not finite")
-	assert.Less(t, relativeError(readRows(t, qwen2.path("expected/features.safetensors"), "G")[0], readings[1].Grad), 1e-4)
+	assert.Less(t, vec.RelativeError(readRows(t, qwen2.path("expected/features.safetensors"), "G")[0], readings[1].Grad), 1e-4)
 	assert.Equal(t, readings[1], readings[3])
 }
 

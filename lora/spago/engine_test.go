@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/lora/spago"
@@ -96,14 +97,14 @@ func TestSpagosAutogradConfirmsTheEnginesForwardAndGradFeature(t *testing.T) {
 	}
 
 	for name, model := range map[string]*lm.Adapted{"merged": engine.With(adapter), "beside the weights": &engine.Trainable(adapter).Adapted} {
-		forward := relativeError(logits, slices.Concat(must(model.Logits(t.Context(), s.Tokens))...))
-		feature := relativeError(grad, readOne(t, model, someText).Grad)
+		forward := vec.RelativeError(logits, slices.Concat(must(model.Logits(t.Context(), s.Tokens))...))
+		feature := vec.RelativeError(grad, readOne(t, model, someText).Grad)
 		t.Logf("%s: logits %.1e, grad %.1e", name, forward, feature)
 		assert.Less(t, forward, 1e-5, name)
 		assert.Less(t, feature, 1e-5, name)
 	}
 	base := slices.Concat(must(engine.With(nil).Logits(t.Context(), s.Tokens))...)
-	assert.Greater(t, relativeError(logits, base), 1e-3, "the adapter must matter")
+	assert.Greater(t, vec.RelativeError(logits, base), 1e-3, "the adapter must matter")
 }
 
 func TestSpagosAutogradConfirmsTheGradientsOfEachRoute(t *testing.T) {
@@ -118,7 +119,7 @@ func TestSpagosAutogradConfirmsTheGradientsOfEachRoute(t *testing.T) {
 		for i, f := range adapter.Layers {
 			for j, want := range []mat.Matrix{adapted[f.Name].a, adapted[f.Name].b} {
 				got := model.Parameters()[2*i+j]
-				assert.Less(t, relativeError(want.Grad().Data().F32(), got.Grad().Data().F32()), 1e-5, "%v, %s", route, f.Name)
+				assert.Less(t, vec.RelativeError(want.Grad().Data().F32(), got.Grad().Data().F32()), 1e-5, "%v, %s", route, f.Name)
 			}
 		}
 	}
@@ -132,8 +133,8 @@ func TestProbeReadsTheSameFeaturesFromSpagoAsFromTheEngine(t *testing.T) {
 
 	assert.Equal(t, []int{want.Positions, want.Start}, []int{got.Positions, got.Start})
 	assert.InEpsilon(t, want.Loss, got.Loss, 1e-5)
-	assert.Less(t, relativeError(want.Grad, got.Grad), 1e-5)
-	assert.Less(t, relativeError(want.Act, got.Act), 1e-5)
-	assert.Less(t, relativeError(slices.Concat(want.Taps[0].Bottleneck...), slices.Concat(got.Taps[0].Bottleneck...)), 1e-5)
-	assert.Less(t, relativeError(slices.Concat(want.Taps[0].Gradient...), slices.Concat(got.Taps[0].Gradient...)), 1e-5)
+	assert.Less(t, vec.RelativeError(want.Grad, got.Grad), 1e-5)
+	assert.Less(t, vec.RelativeError(want.Act, got.Act), 1e-5)
+	assert.Less(t, vec.RelativeError(slices.Concat(want.Taps[0].Bottleneck...), slices.Concat(got.Taps[0].Bottleneck...)), 1e-5)
+	assert.Less(t, vec.RelativeError(slices.Concat(want.Taps[0].Gradient...), slices.Concat(got.Taps[0].Gradient...)), 1e-5)
 }

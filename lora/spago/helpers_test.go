@@ -93,15 +93,3 @@ func readOne[S any](t *testing.T, model probe.Model[S], sample S, taps ...string
 	}))
 	return reading
 }
-
-// relativeError is ‖got − want‖ / ‖want‖.
-func relativeError(want, got []float32) float64 {
-	if len(want) != len(got) {
-		return math.Inf(1)
-	}
-	var gap, size float64
-	for i, w := range want {
-		gap, size = math.Hypot(gap, float64(got[i]-w)), math.Hypot(size, float64(w))
-	}
-	return gap / size
-}

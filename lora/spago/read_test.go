@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/probe"
 )
 
@@ -31,7 +32,7 @@ func TestTheGradFeatureIsTheSlopeOfScalingADeployedCoordinate(t *testing.T) {
 	for _, layer := range model.Layers() {
 		want = append(want, slopes[layer.Name]...)
 	}
-	assert.Less(t, relativeError(want, readOne(t, model, someSequence).Grad), 1e-4)
+	assert.Less(t, vec.RelativeError(want, readOne(t, model, someSequence).Grad), 1e-4)
 }
 
 func TestProbingLeavesNoGradientBehind(t *testing.T) {

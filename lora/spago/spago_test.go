@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/spago"
 )
@@ -86,7 +87,7 @@ func TestGradientsAgreeWithFiniteDifferences(t *testing.T) {
 				}))
 				values[j], slopes[j] = v, float32(up-down)/((v+1e-3)-(v-1e-3))
 			}
-			assert.Less(t, relativeError(slopes, param.Grad().Data().F32()), 1e-4, "%v, parameter %d", route, i)
+			assert.Less(t, vec.RelativeError(slopes, param.Grad().Data().F32()), 1e-4, "%v, parameter %d", route, i)
 		}
 	}
 }
@@ -129,7 +130,7 @@ func TestSpagosOwnBackwardReachesTheAdapter(t *testing.T) {
 	net, _, got := adapted(t)
 	require.NoError(t, ag.Backward(net.loss(someSequence)))
 	for i, param := range want.Parameters() {
-		assert.Less(t, relativeError(param.Grad().Data().F32(), got.Parameters()[i].Grad().Data().F32()), 1e-5)
+		assert.Less(t, vec.RelativeError(param.Grad().Data().F32(), got.Parameters()[i].Grad().Data().F32()), 1e-5)
 	}
 }
 

@@ -2,7 +2,6 @@ package train_test
 
 import (
 	"context"
-	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -92,13 +91,4 @@ func factors(adapter *lora.Adapter) map[string][]float32 {
 		values["A/"+f.Name], values["B/"+f.Name] = slices.Clone(f.A), slices.Clone(f.B)
 	}
 	return values
-}
-
-// relativeError is ‖got − want‖ / ‖want‖.
-func relativeError(want, got []float32) float64 {
-	var gap, size float64
-	for i, w := range want {
-		gap, size = gap+float64(got[i]-w)*float64(got[i]-w), size+float64(w)*float64(w)
-	}
-	return math.Sqrt(gap / size)
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/assay/assay/checkpoint"
+	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 )
 
@@ -33,8 +34,8 @@ func TestGradientsOnMixedRoutesArePyTorchs(t *testing.T) {
 	worst := 0.0
 	for i, f := range adapter.Layers {
 		worst = max(worst,
-			relativeError(pytorch(t, "grad/A/"+f.Name), gradients[i].A),
-			relativeError(pytorch(t, "grad/B/"+f.Name), gradients[i].B))
+			vec.RelativeError(pytorch(t, "grad/A/"+f.Name), gradients[i].A),
+			vec.RelativeError(pytorch(t, "grad/B/"+f.Name), gradients[i].B))
 	}
 	t.Logf("the largest relative error is %.1e", worst)
 	assert.Less(t, worst, 1e-4)
@@ -57,7 +58,7 @@ func TestThreeStepsMoveEachFactorAsPyTorchDoes(t *testing.T) {
 		for i := range moved {
 			moved[i] -= before[name][i]
 		}
-		worst = max(worst, relativeError(pytorch(t, "moved/"+name), moved))
+		worst = max(worst, vec.RelativeError(pytorch(t, "moved/"+name), moved))
 	}
 	t.Logf("the largest relative error is %.1e", worst)
 	assert.Less(t, worst, 1e-3)
