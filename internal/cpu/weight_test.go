@@ -23,7 +23,7 @@ func TestNarrowRoundsTiesToEvenAndKeepsNaN(t *testing.T) {
 			(&worker{kernels: k}).pair(got, slices.Repeat([]float32{math.Float32frombits(bits)}, 17))
 			assert.Equal(t, want<<16|want, math.Float32bits(got[0]), "%s: %#x", k.name, bits)
 			assert.Equal(t, want, math.Float32bits(got[8]), "%s: %#x is paired with zero", k.name, bits)
-			assert.EqualValues(t, 1, got[9], "%s wrote past the end", k.name)
+			assert.InDelta(t, 1, got[9], 0, "%s wrote past the end", k.name)
 		}
 	}
 }
