@@ -40,7 +40,8 @@ def print_gaps(name: str, features: Path, reference: Path) -> None:
     got, want = load_file(features), load_file(reference)
     for key in ("G", "ACT"):
         gap, size = ((got[key] - want[key]) ** 2).sum((1, 2)), (want[key] ** 2).sum((1, 2))
-        print(f"{name:8} {key:3} relative L2 error {(gap.sum() / size.sum()) ** 0.5:.1e}, at worst {(gap / size).max() ** 0.5:.1e}", flush=True)
+        overall, worst = (gap.sum() / size.sum()) ** 0.5, (gap / size).max() ** 0.5
+        print(f"{name:8} {key:3} relative L2 error {overall:.2e}, at worst {worst:.2e}", flush=True)
 
 
 def without_shared_prompts(run_dir: Path, copy: Path) -> Path:

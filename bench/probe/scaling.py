@@ -29,11 +29,13 @@ def main() -> None:
         half = str(int(tokens) // 2)
         with tempfile.TemporaryDirectory() as folder:
             out = Path(folder)
-            make = [sys.executable, str(Path(__file__).with_name("make_rollouts.py")), "--rollouts", rollouts, "--prompt", half, "--completion", half]
+            make = [sys.executable, str(Path(__file__).with_name("make_rollouts.py")),
+                    "--rollouts", rollouts, "--prompt", half, "--completion", half]
             (out / "rollouts.jsonl").write_bytes(subprocess.check_output(make))
             (out / "pairs.json").write_text(json.dumps([PAIR]))
-            command = [args.binary, "--run-dir", str(args.run_dir), "--rollouts", str(out / "rollouts.jsonl"), "--pairs", str(out / "pairs.json"),
-                       "--out-dir", folder, "--store", "off", "--device", "cpu", "--precision", args.precision, "--threads", threads]
+            command = [args.binary, "--run-dir", str(args.run_dir), "--rollouts", str(out / "rollouts.jsonl"),
+                       "--pairs", str(out / "pairs.json"), "--out-dir", folder, "--store", "off",
+                       "--device", "cpu", "--precision", args.precision, "--threads", threads]
             measure(case, command, out / "pinning_summary.json", {})
 
 
