@@ -46,7 +46,7 @@ func (o Options) Check() error {
 		check.Range("queries", o.Queries, 0, check.MaxEvents),
 		check.Range("unique", o.Unique, 1, check.MaxEvents),
 		check.AtLeast("zipf-s", o.ZipfS, 0),
-		check.Range("scan-n", o.ScanN, 0, check.MaxEvents-o.Queries),
+		check.Range("scan-n", o.ScanN, 0, max(0, check.MaxEvents-o.Queries)),
 		check.AtLeast("tasks", o.Tasks, 1),
 		check.AtLeast("agents", o.Agents, 1),
 		check.AtLeast("calls", o.Calls, 1),

@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -44,6 +45,9 @@ type Trace struct {
 // or a string, and defaults to the query's hash. Either may be gzipped.
 func Read(path string) (Trace, error) {
 	t := Trace{Name: "replay", Description: "replay of " + filepath.Base(path)}
+	if err := checkLength(path); err != nil {
+		return Trace{}, err
+	}
 	add := func(query string, cluster uint64) error {
 		if len(t.Events) == check.MaxEvents {
 			return errTooLong
@@ -99,6 +103,9 @@ func readCluster(row *jsonl.Object, query string) uint64 {
 // second field of a line that has tabs, as in MS MARCO's "id<TAB>query".
 // It warns if the file looks like a table, and yet some lines have no tab.
 func ReadTexts(path string) (texts, warnings []string, err error) {
+	if err := checkLength(path); err != nil {
+		return nil, nil, err
+	}
 	whole, first := 0, ""
 	err = eachLine(path, func(line string) error {
 		if _, rest, ok := strings.Cut(line, "\t"); ok {
@@ -125,6 +132,21 @@ func ReadTexts(path string) (texts, warnings []string, err error) {
 		warnings = append(warnings, fmt.Sprintf("%s: %d of %d lines have no tab, so each is taken whole, as %.60q is", path, whole, len(texts), first))
 	}
 	return texts, warnings, nil
+}
+
+// checkLength counts a file's lines, which refuses one that is too long in a
+// fraction of the time and none of the memory. A pipe can be read only once.
+func checkLength(path string) error {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return err
+	}
+	lines := 0
+	return textfile.Lines(path, func(textfile.Line) error {
+		if lines++; lines > check.MaxEvents {
+			return errTooLong
+		}
+		return nil
+	})
 }
 
 func extension(path string) string {
