@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 
 	"github.com/assay/assay/checkpoint"
+	"github.com/assay/assay/internal/finite"
 	"github.com/assay/assay/internal/jsonl"
 )
 
@@ -156,7 +156,7 @@ func parseFinite(text string) *float64 {
 }
 
 func ifFinite(x float64) *float64 {
-	if math.IsNaN(x) || math.IsInf(x, 0) {
+	if !finite.Is(x) {
 		return nil
 	}
 	return &x

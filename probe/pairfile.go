@@ -50,7 +50,7 @@ func ReadPairs(ref string) ([]Pair[Text], error) {
 	section, prefix, _ := strings.Cut(rest, "/")
 
 	var pairs []Pair[Text]
-	switch isJSON := strings.HasSuffix(strings.TrimSuffix(strings.ToLower(path), ".gz"), ".json"); {
+	switch isJSON := textfile.Extension(path) == ".json"; {
 	case isJSON && section != "":
 		err = fmt.Errorf("there is no section %q: JSON has none", section)
 	case isJSON:

@@ -56,7 +56,7 @@ func Read(path string) (Trace, error) {
 		return nil
 	}
 	var err error
-	if extension(path) == ".txt" {
+	if textfile.Extension(path) == ".txt" {
 		err = eachLine(path, func(query string) error { return add(query, clusterOf(query)) })
 	} else {
 		var warning string
@@ -128,7 +128,7 @@ func ReadTexts(path string) (texts, warnings []string, err error) {
 	if len(texts) == 0 {
 		return nil, nil, fmt.Errorf("%s: the file has no queries", path)
 	}
-	if kind := extension(path); whole > 0 && (whole < len(texts) || kind == ".tsv" || kind == ".csv") {
+	if kind := textfile.Extension(path); whole > 0 && (whole < len(texts) || kind == ".tsv" || kind == ".csv") {
 		warnings = append(warnings, fmt.Sprintf("%s: %d of %d lines have no tab, so each is taken whole, as %.60q is", path, whole, len(texts), first))
 	}
 	return texts, warnings, nil
@@ -147,10 +147,6 @@ func checkLength(path string) error {
 		}
 		return nil
 	})
-}
-
-func extension(path string) string {
-	return filepath.Ext(strings.TrimSuffix(strings.ToLower(path), ".gz"))
 }
 
 func eachLine(path string, each func(string) error) error {

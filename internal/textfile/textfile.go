@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"unicode/utf8"
 
@@ -102,6 +103,11 @@ func readLine(r *bufio.Reader, line []byte) ([]byte, error) {
 		}
 	}
 	return nil, ErrTooLong
+}
+
+// Extension returns a name's extension in lower case, looking past a .gz.
+func Extension(path string) string {
+	return filepath.Ext(strings.TrimSuffix(strings.ToLower(path), ".gz"))
 }
 
 // IsText reports whether b is UTF-8 with no NUL byte.

@@ -18,6 +18,16 @@ type footprint struct{ weights, adapter, activations int64 }
 
 func (f footprint) total() int64 { return f.weights + f.adapter + f.activations }
 
+// weightCount is how many values the model's matrices hold.
+func (c *config) weightCount() (n int64) {
+	for _, need := range c.needs() {
+		if len(need.shape) == 2 && (!c.tied || need.name != headModule+".weight") {
+			n += int64(need.shape[0]) * int64(need.shape[1])
+		}
+	}
+	return n
+}
+
 // footprint estimates a call whose longest sequence has so many tokens.
 func (a *Adapted) footprint(tokens int) (f footprint) {
 	m, c := a.model, a.model.config
@@ -25,11 +35,7 @@ func (a *Adapted) footprint(tokens int) (f footprint) {
 	if m.dtype == device.BFloat16 {
 		weightBytes = 2
 	}
-	for _, need := range c.needs() {
-		if len(need.shape) == 2 && (!c.tied || need.name != headModule+".weight") {
-			f.weights += int64(need.shape[0]) * int64(need.shape[1]) * weightBytes
-		}
-	}
+	f.weights = m.weights * weightBytes
 	for i := 0; a.adapter != nil && i < len(a.adapter.Layers); i++ {
 		values := int64(len(a.adapter.Layers[i].A) + len(a.adapter.Layers[i].B))
 		if a.merge {

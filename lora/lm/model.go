@@ -64,6 +64,7 @@ type Options struct {
 // use, and runs one call at a time, so a callback must not run the model.
 type Model struct {
 	config    *config
+	weights   int64 // how many values
 	tokenizer *tokenizer.Tokenizer
 	files     *weightFiles
 	digest    func() ([]byte, error) // of all the model's files
@@ -119,6 +120,7 @@ func Load(ctx context.Context, nameOrFolder string, opts Options) (*Model, error
 	if err := m.files.match(m.config); err != nil {
 		return nil, errors.Join(err, m.files.close())
 	}
+	m.weights = m.config.weightCount()
 	m.digest = sync.OnceValues(func() ([]byte, error) {
 		return digestFiles(append([]string{configPath, opts.Tokenizer}, m.files.paths...))
 	})

@@ -2,6 +2,7 @@ package lm_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -103,6 +104,23 @@ func TestKeepIsTheAblatedModelAndDisabledTheBase(t *testing.T) {
 		assert.LessOrEqual(t, vec.RelativeError(kept, logProbs(adapter, lora.Absorb)), tolerance, precision)
 		assert.Equal(t, kept, logProbs(adapter, lora.Keep))
 	}
+}
+
+func TestWithoutAMergedWeightKeepIsTheAblatedModelBitForBitInFP32(t *testing.T) {
+	model, adapter := qwen3.load(t, lm.Options{Precision: lm.FP32})
+	// A projection is merged only if all of its layers are adapted.
+	adapter.Layers = slices.DeleteFunc(adapter.Layers, func(f lora.Factors) bool { return !strings.HasSuffix(f.Name, "q_proj") })
+	logProbs := func(route lora.Route) [][]float32 {
+		all, err := model.Trainable(adapter).LogProbs(t.Context(), qwen3.batch(t, model, route))
+		require.NoError(t, err)
+		return all
+	}
+	kept := logProbs(lora.Keep)
+	require.NotEqual(t, kept, logProbs(lora.Absorb))
+
+	_, err := adapter.Ablate()
+	require.NoError(t, err)
+	assert.Equal(t, kept, logProbs(lora.Absorb))
 }
 
 func TestAMalformedSequenceIsRefusedByItsIndex(t *testing.T) {
