@@ -40,7 +40,12 @@ func (a *Arena) Matrix(rows, cols int) Matrix {
 		a.top = Mark{chunk: a.top.chunk + 1}
 	}
 	if a.top.chunk == len(a.chunks) {
-		size := max(need, min(maxChunk, max(8*need, 1<<16)))
+		size := max(8*need, 1<<16)
+		if a.top.chunk > 0 {
+			// Chunks double, since longer sequences would leave a gap at the end of each small one.
+			size = max(size, 2*a.chunks[a.top.chunk-1].size)
+		}
+		size = max(need, min(maxChunk, size))
 		a.chunks = append(a.chunks, chunk{a.memory.Alloc(size, Float32), size})
 	}
 	m := Matrix{Buffer: a.chunks[a.top.chunk].buffer, Offset: a.top.used, Rows: rows, Cols: cols, Stride: stride}

@@ -70,3 +70,13 @@ func TestAShorterPassAllocatesNothing(t *testing.T) {
 	pass(20)
 	assert.Equal(t, before, memory.allocated)
 }
+
+// Each chunk ends in a gap, so many small ones would waste much of the memory.
+func TestAPassOfManyMatricesTakesFewChunks(t *testing.T) {
+	memory := newCounting(t)
+	arena := device.NewArena(memory)
+	for range 200 {
+		arena.Matrix(100, 100)
+	}
+	assert.LessOrEqual(t, memory.allocated, 5)
+}
