@@ -6,7 +6,7 @@ import "github.com/assay/assay/internal/device"
 // There is a row for each of the pass's tokens.
 type record struct {
 	input, middle device.Matrix // the residual stream, before each of its two norms
-	rawQK         device.Matrix // before their norms, if there are any
+	rawQK         device.Matrix // if they have norms; attention's Q and K are then made from it again
 	attention     device.Span
 	up            device.Matrix // the activation's input
 	projections   [projections]struct{ input, bottleneck device.Matrix }
@@ -45,13 +45,9 @@ func (p *pass) block(layer int, x device.Matrix, arena *device.Arena) (r record)
 	project(qkv, normed, qkvProjection, device.Set)
 	r.attention = p.split(qkv)
 	if p.qkNorm {
-		if p.retain != retainNothing {
-			r.rawQK = arena.Clone(p.queriesAndKeys(qkv))
-		}
-		d.Norm(r.attention.Q, r.attention.Q, b.queryNorm)
-		d.Norm(r.attention.K, r.attention.K, b.keyNorm)
-	}
-	if !p.gpt2 {
+		r.rawQK = p.queriesAndKeys(qkv)
+		p.normQK(layer, &r)
+	} else if !p.gpt2 {
 		d.Rotate(p.queriesAndKeys(qkv), p.angles)
 	}
 	r.attention.Out, r.attention.LogSumExp = arena.Matrix(tokens, p.queryWidth()), arena.Matrix(tokens, b.attention.Heads)
@@ -65,6 +61,17 @@ func (p *pass) block(layer int, x device.Matrix, arena *device.Arena) (r record)
 	d.Activate(active, r.up, p.activation)
 	project(x, active, downProjection, device.Add)
 	return r
+}
+
+// normQK sets a record's queries and keys from the raw ones, in scratch memory.
+// That is cheap, and keeping them too would make the record a fifth larger.
+func (p *pass) normQK(layer int, r *record) {
+	normed := p.scratch.Matrix(r.rawQK.Rows, r.rawQK.Cols)
+	q, k := p.splitQK(r.rawQK)
+	r.attention.Q, r.attention.K = p.splitQK(normed)
+	p.d.Norm(r.attention.Q, q, p.blocks[layer].queryNorm)
+	p.d.Norm(r.attention.K, k, p.blocks[layer].keyNorm)
+	p.d.Rotate(normed, p.angles)
 }
 
 // block takes the residual stream's gradient dx back through one block.
@@ -97,9 +104,9 @@ func (b *backward) block(layer int, dx device.Matrix) {
 			d.RotateBackward(r.rows(b.queriesAndKeys(dQKV)), r.of.rows(r.of.pass.angles))
 		}
 		if b.qkNorm {
-			raw := b.split(r.of.rows(saved.rawQK))
-			d.NormBackward(r.rows(grad.Q), r.rows(grad.Q), raw.Q, w.queryNorm, device.Set)
-			d.NormBackward(r.rows(grad.K), r.rows(grad.K), raw.K, w.keyNorm, device.Set)
+			q, k := b.splitQK(r.of.rows(saved.rawQK))
+			d.NormBackward(r.rows(grad.Q), r.rows(grad.Q), q, w.queryNorm, device.Set)
+			d.NormBackward(r.rows(grad.K), r.rows(grad.K), k, w.keyNorm, device.Set)
 		}
 	})
 	if dNormed = b.projectBackward(dQKV, layer, qkvProjection); !dNormed.Empty() {
@@ -110,8 +117,12 @@ func (b *backward) block(layer int, dx device.Matrix) {
 }
 
 func (c *config) split(qkv device.Matrix) device.Span {
-	q, k := c.queryWidth(), c.keyWidth()
-	return device.Span{Q: qkv.Columns(0, q), K: qkv.Columns(q, k), V: qkv.Columns(q+k, k)}
+	q, k := c.splitQK(qkv)
+	return device.Span{Q: q, K: k, V: qkv.Columns(q.Cols+k.Cols, k.Cols)}
+}
+
+func (c *config) splitQK(m device.Matrix) (q, k device.Matrix) {
+	return m.Columns(0, c.queryWidth()), m.Columns(c.queryWidth(), c.keyWidth())
 }
 
 func (c *config) queriesAndKeys(qkv device.Matrix) device.Matrix {

@@ -75,9 +75,6 @@ func size(bytes int64) string { return fmt.Sprintf("%.3g GB", float64(bytes)/1e9
 // recordSize is how many values a record holds for each token, apart from the adapter's.
 func (c *config) recordSize(retain retention) int {
 	size := 2*c.hidden + 2*c.queryWidth() + 2*c.keyWidth() + c.upWidth()
-	if c.qkNorm {
-		size += c.queryWidth() + c.keyWidth()
-	}
 	if retain == retainInputs {
 		size += 2*c.hidden + c.inner
 	}

@@ -104,11 +104,13 @@ func (n *network) forward(ctx context.Context, sequences []*sequence, retain ret
 	return p, nil
 }
 
-// recompute fills in a block's record, in scratch memory, if it was not kept.
+// recompute fills in, in scratch memory, what was not kept of a block's record.
 func (p *pass) recompute(layer int) {
 	if input := p.records[layer].input; layer < p.firstRecorded {
 		p.records[layer] = p.block(layer, p.scratch.Clone(input), p.scratch)
 		p.records[layer].input = input
+	} else if p.qkNorm {
+		p.normQK(layer, &p.records[layer])
 	}
 }
 
