@@ -133,8 +133,11 @@ func (a *Adapted) writeTo(hash io.Writer) {
 
 // Fingerprint identifies what features depend on, apart from their text: the
 // contents of the model's files, the adapter's values and the precision. The
-// first call reads all the files.
+// first call reads all the files, unless they could never be run: that is an [ErrTooLarge].
 func (a *Adapted) Fingerprint() (string, error) {
+	if _, err := a.room(0); err != nil {
+		return "", err
+	}
 	files, err := a.model.digest()
 	if err != nil {
 		return "", err

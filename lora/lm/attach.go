@@ -78,6 +78,9 @@ func (n *network) reshape(p *projection, plan *branch) *branch {
 	return plan
 }
 
+// A second, whole weight pays if it is at most so many times the branch that it spares.
+const maxWholeRatio = 4
+
 func (n *network) allocate(p *projection) {
 	b := p.branch
 	weight := func(out, in int) device.Weight {
@@ -91,9 +94,7 @@ func (n *network) allocate(p *projection) {
 	for i, part := range b.parts {
 		b.parts[i].up, size = weight(part.Out, part.width), size+part.width*(in+part.Out)
 	}
-	// A second weight pays if it is at most a few times the branch that it spares.
-	const maxRatio = 4
-	if b.merged || n.dtype != device.Float32 || len(b.parts) < len(p.layers) || out*in > maxRatio*size {
+	if b.merged || n.dtype != device.Float32 || len(b.parts) < len(p.layers) || out*in > maxWholeRatio*size {
 		return
 	}
 	b.whole = weight(out, in)

@@ -37,10 +37,14 @@ func (a *Adapted) footprint(tokens int) (f footprint) {
 	}
 	f.weights = m.weights * weightBytes
 	for i := 0; a.adapter != nil && i < len(a.adapter.Layers); i++ {
-		values := int64(len(a.adapter.Layers[i].A) + len(a.adapter.Layers[i].B))
-		if a.merge {
+		layer := &a.adapter.Layers[i]
+		values, whole := int64(len(layer.A)+len(layer.B)), int64(layer.In)*int64(layer.Out)
+		switch {
+		case a.merge:
 			f.adapter += values / 2 * weightBytes
-		} else {
+		case m.dtype == device.Float32 && whole <= maxWholeRatio*2*values:
+			f.adapter += (values*3 + whole) * weightBytes
+		default:
 			f.adapter += values * 2 * weightBytes
 		}
 		if m.onHost { // which also holds the factors and their starting values
@@ -66,8 +70,11 @@ func (a *Adapted) room(tokens int) (int64, error) {
 	if m.dtype != device.BFloat16 {
 		advice = "bf16 would halve the weights"
 	}
-	return 0, fmt.Errorf("%w: it needs about %s (%s of weights, %s for the adapter and %s for %d tokens), and %s has %s: %s", ErrTooLarge,
-		size(f.total()), size(f.weights), size(f.adapter), size(f.activations), tokens, m.device, size(m.limits.Total), advice)
+	parts := fmt.Sprintf("%s of weights, %s for the adapter", size(f.weights), size(f.adapter))
+	if tokens > 0 {
+		parts += fmt.Sprintf(", %s for %d tokens", size(f.activations), tokens)
+	}
+	return 0, fmt.Errorf("%w: it needs about %s (%s), and %s has %s: %s", ErrTooLarge, size(f.total()), parts, m.device, size(m.limits.Total), advice)
 }
 
 func size(bytes int64) string { return fmt.Sprintf("%.3g GB", float64(bytes)/1e9) }

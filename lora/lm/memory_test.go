@@ -45,6 +45,17 @@ func TestAJobThatCannotFitIsRefusedBeforeTheWeightsAreRead(t *testing.T) {
 	assert.Regexp(t, `needs about [\d.]+ GB \(.* of weights, .* for 401 tokens\), and cpu .* has 0.00105 GB`, err)
 }
 
+func TestAModelThatCannotFitIsRefusedBeforeItsFilesAreHashed(t *testing.T) {
+	r := qwen3.clone(t)
+	model, adapter := r.load(t, withMemory(t, 1<<10))
+	require.NoError(t, os.Truncate(r.path("model/model.safetensors"), 0))
+
+	_, err := model.With(adapter).Fingerprint()
+
+	require.ErrorIs(t, err, lm.ErrTooLarge)
+	assert.Regexp(t, `needs about [\d.]+ GB \(.* of weights, .* for the adapter\), and cpu`, err)
+}
+
 func TestAJobThatBarelyFitsGivesTheSameFeatures(t *testing.T) {
 	samples := qwen3.samples(t)[:3]
 	roomy, adapter := qwen3.load(t, lm.Options{})
