@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"gonum.org/v1/gonum/floats"
+
 	"github.com/assay/assay/internal/device"
 	"github.com/assay/assay/internal/randn"
 )
@@ -31,18 +33,46 @@ func BenchmarkProducts(b *testing.B) {
 				w, arena := device.UploadWeight(d, out, in, values[:out*in], device.DType(dtype)), device.NewArena(d)
 				x, dx, y := arena.Matrix(tokens, in), arena.Zeros(tokens, in), arena.Zeros(tokens, out)
 				d.Upload(x, values[:tokens*in])
-				var products, alone time.Duration
-				for b.Loop() {
-					start := time.Now()
+				race(b, 2*tokens*in*out, limit, func() {
 					d.Linear(y, x, w, device.Matrix{}, device.Set)
 					d.LinearBackward(dx, y, w, device.Set)
-					middle := time.Now()
-					limit(2 * tokens * in * out)
-					products, alone = products+middle.Sub(start), alone+time.Since(middle)
-				}
-				b.ReportMetric(float64(4*b.N*tokens*in*out)/float64(products), "GFLOP/s")
-				b.ReportMetric(100*float64(alone)/float64(products), "%of-limit")
+				})
 			})
 		}
 	}
+}
+
+// BenchmarkTile is the ceiling for the products: one tile, again and again, with
+// all its operands in the first cache. What it lacks of the limit, no blocking can win.
+func BenchmarkTile(b *testing.B) {
+	k := available()[0]
+	if k.limit == nil {
+		b.Skipf("the %s kernel has no loop for its limit", k.name)
+	}
+	const depth, repeats = 96, 10_000
+	w, random := newDevice(k, 1).workers[0], randn.New(1)
+	left := view{random.Normal(tileRows * depth), tileRows, depth, depth}
+	right := w.stack(view{}, view{random.Normal(depth * k.width), depth, k.width, k.width})
+	out, multiplies := w.scratch.matrix(tileRows, k.width), repeats*tileRows*depth*k.width
+	race(b, multiplies, k.limit, func() {
+		for range repeats {
+			w.multiply(out, left.plain(), right, overwrite)
+		}
+	})
+}
+
+// race runs work and as many bare multiply-adds in turns. It compares their
+// totals, and their best turns, which a busy neighbour disturbed least.
+func race(b *testing.B, multiplies int, limit func(int), work func()) {
+	var ours, bare []float64
+	for b.Loop() {
+		start := time.Now()
+		work()
+		middle := time.Now()
+		limit(multiplies)
+		ours, bare = append(ours, float64(middle.Sub(start))), append(bare, float64(time.Since(middle)))
+	}
+	b.ReportMetric(float64(2*b.N*multiplies)/floats.Sum(ours), "GFLOP/s")
+	b.ReportMetric(100*floats.Sum(bare)/floats.Sum(ours), "%of-limit")
+	b.ReportMetric(100*floats.Min(bare)/floats.Min(ours), "%at-best")
 }
