@@ -44,22 +44,6 @@ func attentionWork(a device.Attention, sequences []device.Sequence) (work int) {
 	return work
 }
 
-// stack packs the rows of first and then of second.
-func (w *worker) stack(first, second view) packed {
-	p := w.newPacked(first.rows+second.rows, second.cols)
-	w.pack(p, 0, first)
-	w.pack(p, first.rows, second)
-	return p
-}
-
-// stackTransposed packs the transpose of what stack does.
-func (w *worker) stackTransposed(first, second view) packed {
-	p := w.newPacked(second.cols, first.rows+second.rows)
-	w.packTransposed(p, 0, first)
-	w.packTransposed(p, first.rows, second)
-	return p
-}
-
 // Attention implements [device.Device].
 func (d *Device) Attention(a device.Attention, sequences []device.Sequence) {
 	// With few queries, packing the keys is most of the work, so one task takes
@@ -70,11 +54,12 @@ func (d *Device) Attention(a device.Attention, sequences []device.Sequence) {
 			together = 1
 		}
 	}
-	tasks := a.Heads / together
+	tasks, paired := a.Heads/together, d.kernels.roundsTo(a.Precision)
 	d.parallel(len(sequences)*tasks, attentionWork(a, sequences), func(w *worker, task int) {
 		s, first := sequences[task/tasks], task%tasks*together
 		prefix, own := headOf(a, s.Prefix, first), headOf(a, s.Own, first)
-		keys, values := w.stackTransposed(prefix.k, own.k), w.stack(prefix.v, own.v)
+		k, v := w.join(prefix.k, own.k), w.join(prefix.v, own.v)
+		keys, values := w.operandTransposed(k, paired), w.operand(v, paired)
 		scores := w.scratch.matrix(queryTile, roundUp(keys.cols, w.width))
 		for head := first; head < first+together; head++ {
 			w.attend(a, headOf(a, s.Own, head), keys, values, scores)
@@ -85,26 +70,28 @@ func (d *Device) Attention(a device.Attention, sequences []device.Sequence) {
 // attend runs one head's queries, the last positions, against keys [d, n] and values [n, d].
 func (w *worker) attend(a device.Attention, s span, keys, values packed, buffer view) {
 	var totals [queryTile]float32
+	logSumExp := w.scratch.matrix(s.q.rows, 1) // in place, other threads' heads would share its cache lines
 	for row := 0; row < s.q.rows; row += queryTile {
 		rows, position := min(queryTile, s.q.rows-row), keys.cols-s.q.rows+row
 		reach := visible(a, position+rows-1, keys.cols)
 		scores := buffer.slice(0, rows).columns(0, roundUp(reach, w.width))
-		w.multiply(scores, s.q.slice(row, rows).plain(), keys, overwrite)
+		w.times(scores, s.q.slice(row, rows), keys, 0, 0, overwrite)
 		for i := range rows {
 			seen := scores.row(i)[:visible(a, position+i, reach)]
 			top := a.Scale * w.max(seen)
 			totals[i] = w.exp(seen, a.Scale, -top)
 			clear(scores.row(i)[len(seen):])
-			s.logSumExp.row(row + i)[0] = top + float32(math.Log(float64(totals[i])))
+			logSumExp.row(row + i)[0] = top + float32(math.Log(float64(totals[i])))
 		}
 		out := s.out.slice(row, rows)
 		for key, mode := 0, overwrite; key < reach; key, mode = key+blockDepth, add {
-			w.multiply(out, scores.plain().from(0, key), values.block(key, min(blockDepth, reach-key), 0, a.HeadDim), mode)
+			w.times(out, scores.columns(key, min(blockDepth, reach-key)), values, key, 0, mode)
 		}
 		for i := range rows {
 			w.affine(out.row(i), out.row(i), 1/totals[i], 0)
 		}
 	}
+	copyRows(s.logSumExp, logSumExp)
 }
 
 // AttentionBackward implements [device.Device]. Each head first finds its own
@@ -141,67 +128,61 @@ func (d *Device) AttentionBackward(a device.Attention, sequences, gradients []de
 	})
 }
 
-// queries is one span's queries, made ready for the backward pass.
-type queries struct {
-	value, grad span
-	position    int    // of the first
-	q, dOut     packed // [queries, d]
-	expected    []float32
-}
-
-func (w *worker) newQueries(value, grad span, position int) queries {
-	s := queries{value, grad, position, w.stack(view{}, value.q), w.stack(view{}, grad.out), w.scratch.take(value.q.rows)}
-	for i := range s.expected {
-		s.expected[i] = w.dot(grad.out.row(i), value.out.row(i)) // Σ P ⊙ dP, over the keys
-		clear(grad.q.row(i))
-	}
-	return s
-}
-
 // attendBackward sets one head's dQ, and in share its dK and dV:
 //
 //	dP = dOut Vᵀ    dS = scale · P ⊙ (dP − Σ P ⊙ dP)
 //	dV = Pᵀ dOut    dK = dSᵀ Q    dQ = dS K
+//
+// The prefix's queries and the sequence's own are laid end to end, so that the
+// sums are the same wherever the one ends.
 func (w *worker) attendBackward(a device.Attention, value, grad device.Sequence, head int, share span) {
-	prefix, own := headOf(a, value.Prefix, head), headOf(a, value.Own, head)
-	keysT, valuesT, keys := w.stackTransposed(prefix.k, own.k), w.stackTransposed(prefix.v, own.v), w.stack(prefix.k, own.k)
-	var spans []queries
-	if !grad.Prefix.Out.Empty() {
-		spans = append(spans, w.newQueries(prefix, headOf(a, grad.Prefix, head), 0))
+	paired := w.roundsTo(a.Precision)
+	prefix, dPrefix := headOf(a, value.Prefix, head), headOf(a, grad.Prefix, head)
+	own, dOwn := headOf(a, value.Own, head), headOf(a, grad.Own, head)
+	if grad.Prefix.Out.Empty() { // its queries stay out
+		prefix, dPrefix = span{k: prefix.k, v: prefix.v}, span{}
 	}
-	spans = append(spans, w.newQueries(own, headOf(a, grad.Own, head), keys.depth-own.q.rows))
+	k, v := w.join(prefix.k, own.k), w.join(prefix.v, own.v)
+	q, out, dOut := w.join(prefix.q, own.q), w.join(prefix.out, own.out), w.join(dPrefix.out, dOwn.out)
+	logSumExp, expected, dQ := w.join(prefix.logSumExp, own.logSumExp), w.scratch.take(q.rows), w.scratch.matrix(q.rows, q.cols)
+	for i := range expected {
+		expected[i] = w.dot(dOut.row(i), out.row(i)) // Σ P ⊙ dP, over the keys
+	}
+	keysT, valuesT, keys := w.operandTransposed(k, paired), w.operandTransposed(v, paired), w.operand(k, paired)
+	queries, upstream := w.operand(q, paired), w.operand(dOut, paired)
+	clear(dQ.data)
 	clear(share.k.data)
 	clear(share.v.data)
 
 	const tile = 2 * queryTile
 	pBuffer, dsBuffer := w.scratch.matrix(tile, keyTile), w.scratch.matrix(tile, keyTile)
-	for key := 0; key < keys.depth; key += keyTile {
-		end := min(key+keyTile, keys.depth)
-		for _, s := range spans {
-			row := 0
-			if a.Causal {
-				row = max(0, key-s.position)
+	position := k.rows - q.rows // of the first query
+	for key := 0; key < k.rows; key += keyTile {
+		end, row := min(key+keyTile, k.rows), 0
+		if a.Causal {
+			row = max(0, key-position) &^ 1 // at the start of a pair
+		}
+		for ; row < q.rows; row += tile {
+			rows := min(tile, q.rows-row)
+			reach := visible(a, position+row+rows-1, end) - key
+			p := pBuffer.slice(0, rows).columns(0, roundUp(reach, w.width))
+			ds := dsBuffer.slice(0, rows).columns(0, p.cols)
+			w.times(p, q.slice(row, rows), keysT, 0, key, overwrite)
+			w.times(ds, dOut.slice(row, rows), valuesT, 0, key, overwrite)
+			for i := range rows {
+				seen := visible(a, position+row+i, end) - key
+				p, ds := p.row(i), ds.row(i)
+				w.exp(p[:seen], a.Scale, -logSumExp.row(row + i)[0])
+				w.mulAffine(ds[:seen], p, ds, a.Scale, -a.Scale*expected[row+i])
+				clear(p[seen:])
+				clear(ds[seen:])
 			}
-			for ; row < s.q.depth; row += tile {
-				rows := min(tile, s.q.depth-row)
-				reach := visible(a, s.position+row+rows-1, end) - key
-				p := pBuffer.slice(0, rows).columns(0, roundUp(reach, w.width))
-				ds := dsBuffer.slice(0, rows).columns(0, p.cols)
-				w.multiply(p, s.value.q.slice(row, rows).plain(), keysT.block(0, a.HeadDim, key, reach), overwrite)
-				w.multiply(ds, s.grad.out.slice(row, rows).plain(), valuesT.block(0, a.HeadDim, key, reach), overwrite)
-				for i := range rows {
-					seen := visible(a, s.position+row+i, end) - key
-					p, ds := p.row(i), ds.row(i)
-					w.exp(p[:seen], a.Scale, -s.value.logSumExp.row(row + i)[0])
-					w.mulAffine(ds[:seen], p, ds, a.Scale, -a.Scale*s.expected[row+i])
-					clear(p[seen:])
-					clear(ds[seen:])
-				}
-				// Where the tiles of queries end depends on the prefix, and must not show in the sums.
-				w.multiply(share.v.slice(key, reach), p.transposed(), s.dOut.block(row, rows, 0, a.HeadDim), resume)
-				w.multiply(share.k.slice(key, reach), ds.transposed(), s.q.block(row, rows, 0, a.HeadDim), resume)
-				w.multiply(s.grad.q.slice(row, rows), ds.plain(), keys.block(key, reach, 0, a.HeadDim), add)
-			}
+			p, ds = p.columns(0, reach), ds.columns(0, reach)
+			w.transposeTimes(share.v.slice(key, reach), p, upstream, row, resume)
+			w.transposeTimes(share.k.slice(key, reach), ds, queries, row, resume)
+			w.times(dQ.slice(row, rows), ds, keys, key, 0, add)
 		}
 	}
+	copyRows(dPrefix.q, dQ)
+	copyRows(dOwn.q, dQ.slice(dPrefix.q.rows, dOwn.q.rows))
 }

@@ -20,7 +20,10 @@ type kernels struct {
 	transpose func(dst, src []float32, dstRow, srcRow, cols int) // 4 divides cols
 	gather    func(dst, src []float32, srcRow int)               // fills a panel's rows
 	widen     func(dst, src []float32, width int)                // turns each row of pairs into two of a panel
-	narrow    func(dst, src []float32)                           // rounds all of src into pairs
+
+	narrow     func(dst, src []float32)            // rounds all of src into pairs
+	interleave func(dst, x, y []float32)           // rounds x[i] and y[i] into one pair
+	flipSquare func(dst, src []float32, width int) // transposes width × width values, paired down the columns
 
 	affine    func(dst, x []float32, a, b float32)    // dst = a x + b
 	axpy      func(dst, x []float32, a float32)       // dst += a x
@@ -73,7 +76,8 @@ const goWidth = 8
 func portable() *kernels {
 	return &kernels{
 		name: "go", width: goWidth, tile: tileGo, pairTile: pairTileGo,
-		strip: 8, transpose: transposeGo, gather: gatherGo(goWidth), widen: widenGo, narrow: narrowGo,
+		strip: 8, transpose: transposeGo, gather: gatherGo(goWidth), widen: widenGo,
+		narrow: narrowGo, interleave: interleaveGo, flipSquare: flipSquareGo,
 		affine: affineGo, axpy: axpyGo, mulAffine: mulAffineGo, mulAdd: mulAddGo, rotate: rotateGo,
 		sum: sumGo, dot: dotGo, max: maxGo, exp: expGo,
 		swiglu: swigluGo, swigluBackward: swigluBackwardGo,

@@ -13,7 +13,8 @@ func accelerated() []*kernels {
 	}
 	avx2 := kernels{
 		name: "avx2", width: 16, tile: tileAVX2, limit: limitAVX2,
-		strip: 8, transpose: transposeAVX2, gather: gatherAVX2, widen: widenAVX2, narrow: narrowGo,
+		strip: 8, transpose: transposeAVX2, gather: gatherAVX2, widen: widenAVX2,
+		narrow: narrowGo, interleave: interleaveGo, flipSquare: flipSquareGo,
 		affine: affineAVX2, axpy: axpyAVX2, mulAffine: mulAffineAVX2, mulAdd: mulAddAVX2, rotate: rotateAVX2,
 		sum: sumAVX2, dot: dotAVX2, max: maxAVX2, exp: expAVX2,
 		swiglu: swigluAVX2, swigluBackward: swigluBackwardAVX2,
@@ -25,14 +26,15 @@ func accelerated() []*kernels {
 	// Sums keep their order, so the two give the same bits.
 	k := avx2
 	k.name, k.width, k.tile, k.halfTile, k.limit = "avx512", 64, tileAVX512, halfTileAVX512, limitAVX512
-	k.strip, k.transpose, k.gather, k.widen, k.narrow = 16, transposeAVX512, gatherAVX512, widenAVX512, narrowAVX512
+	k.strip, k.transpose, k.gather, k.widen = 16, transposeAVX512, gatherAVX512, widenAVX512
 	k.max, k.exp, k.swiglu, k.swigluBackward = maxAVX512, expAVX512, swigluAVX512, swigluBackwardAVX512
 	k.geluTanh, k.geluTanhBackward, k.gelu = geluTanhAVX512, geluTanhBackwardAVX512, geluAVX512
-	if !syscpu.X86.HasAVX512BF16 {
+	if !syscpu.X86.HasAVX512BF16 || !syscpu.X86.HasAVX512BW {
 		return []*kernels{&k, &avx2}
 	}
 	paired := k
 	paired.name, paired.pairTile, paired.pairLimit = "avx512bf16", pairTileAVX512, pairLimitAVX512
+	paired.narrow, paired.interleave, paired.flipSquare = narrowAVX512, interleaveAVX512, flipSquareAVX512
 	return []*kernels{&paired, &k, &avx2}
 }
 
@@ -72,3 +74,5 @@ func halfTileAVX512(t *tile)
 func pairTileAVX512(t *tile)
 func pairLimitAVX512(multiplies int)
 func narrowAVX512(dst, src []float32)
+func interleaveAVX512(dst, x, y []float32)
+func flipSquareAVX512(dst, src []float32, width int)

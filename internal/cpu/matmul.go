@@ -138,13 +138,11 @@ func (d *Device) Linear(y, x device.Matrix, w device.Weight, bias device.Matrix,
 
 func (d *Device) linear(y, x view, w weight, bias []float32, mode device.Mode) {
 	block := w.plain
-	if d.multipliesPairs(w) {
+	if d.kernels.roundsTo(w.DType()) {
 		x, block = d.pair(x), func(_ *worker, row, depth, col, cols int) packed { return w.block(row, depth, col, cols) }
 	}
 	d.run(product{c: y, a: x.plain(), depth: x.cols, b: block, bias: bias, mode: mode})
 }
-
-func (d *Device) multipliesPairs(w weight) bool { return w.paired && d.kernels.pairTile != nil }
 
 // pair returns x in bf16. It lasts until the next call.
 func (d *Device) pair(x view) view {
@@ -164,7 +162,7 @@ func (d *Device) linearBackward(dx, dy view, weight weight, mode device.Mode) {
 	block := func(w *worker, row, depth, col, cols int) packed {
 		return w.flip(weight.plain(w, col, cols, row, depth))
 	}
-	if d.multipliesPairs(weight) {
+	if d.kernels.roundsTo(weight.DType()) {
 		dy, block = d.pair(dy), func(w *worker, row, depth, col, cols int) packed {
 			return w.flipPairs(weight.block(col/2, pairs(cols), 2*row, min(2*depth, weight.cols-2*row)), cols)
 		}
@@ -179,9 +177,7 @@ func (d *Device) SumOuter(sum, x, y device.Matrix) {
 	}
 	right := open(y)
 	block := func(w *worker, row, depth, col, cols int) packed {
-		p := w.newPacked(depth, cols)
-		w.pack(p, 0, right.slice(row, depth).columns(col, cols))
-		return p
+		return w.pack(right.slice(row, depth).columns(col, cols))
 	}
 	d.run(product{c: open(sum), a: open(x).transposed(), depth: right.rows, b: block, mode: device.Add})
 }

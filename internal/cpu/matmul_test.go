@@ -52,7 +52,7 @@ func BenchmarkTile(b *testing.B) {
 	const depth, repeats = 96, 10_000
 	w, random := newDevice(k, 1).workers[0], randn.New(1)
 	left := view{random.Normal(tileRows * depth), tileRows, depth, depth}
-	right := w.stack(view{}, view{random.Normal(depth * k.width), depth, k.width, k.width})
+	right := w.pack(view{random.Normal(depth * k.width), depth, k.width, k.width})
 	out, multiplies := w.scratch.matrix(tileRows, k.width), repeats*tileRows*depth*k.width
 	race(b, multiplies, k.limit, func() {
 		for range repeats {

@@ -27,11 +27,12 @@ func (w *worker) newPacked(depth, cols int) packed {
 	return p
 }
 
-// pack stores src as the rows of p from the given one on.
-func (w *worker) pack(p packed, row int, src view) {
-	for col := 0; src.rows > 0 && col < src.cols; col += p.width {
+// pack cuts src into panels, in the worker's scratch.
+func (w *worker) pack(src view) packed {
+	p := w.newPacked(src.rows, src.cols)
+	for col := 0; col < src.cols; col += p.width {
 		from := src.columns(col, min(p.width, src.cols-col))
-		to := p.block(row, from.rows, col, from.cols).panel(0)
+		to := p.panel(col / p.width)
 		if from.cols == p.width {
 			w.gather(to, from.data[:(from.rows-1)*from.stride+from.cols], from.stride)
 			continue
@@ -40,6 +41,7 @@ func (w *worker) pack(p packed, row int, src view) {
 			copy(to[i*p.width:], from.row(i))
 		}
 	}
+	return p
 }
 
 // packTransposed stores the rows of src as the columns of p from the given one on.

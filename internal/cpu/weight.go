@@ -67,11 +67,7 @@ func (d *Device) SetWeight(w device.Weight, row int, src device.Matrix) {
 		lo, hi := max(row, (first+i)*dst.width), min(row+from.rows, (first+i+1)*dst.width)
 		rows := from.slice(lo-row, hi-lo)
 		if dst.paired {
-			wide := rows
-			rows = w.scratch.matrix(wide.rows, dst.depth)
-			for j := range rows.rows {
-				w.pair(rows.row(j), wide.row(j))
-			}
+			rows = w.pairColumns(rows)
 		}
 		w.packTransposed(dst.packed, lo, rows)
 	})

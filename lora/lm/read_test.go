@@ -75,9 +75,12 @@ func checkFeatures(t *testing.T, r run, model *lm.Model, adapted probe.Model[pro
 }
 
 func TestFeaturesDependOnNeitherBatchNorThreadsNorMemory(t *testing.T) {
-	for _, r := range []run{qwen3, gpt2} {
-		samples := r.samples(t)[:14]
-		model, adapter := r.load(t, lm.Options{Threads: 1})
+	for _, c := range []struct {
+		run
+		lm.Precision
+	}{{qwen3, lm.FP32}, {qwen3, lm.BF16}, {gpt2, lm.FP32}} {
+		samples := c.samples(t)[:14]
+		model, adapter := c.load(t, lm.Options{Threads: 1, Precision: c.Precision})
 		var alone []probe.Reading
 		for i := range samples {
 			alone = append(alone, read(t, model.With(adapter), samples[i:i+1])...)
@@ -88,8 +91,9 @@ func TestFeaturesDependOnNeitherBatchNorThreadsNorMemory(t *testing.T) {
 			"recomputing one layer":  {ActivationBytes: 2 << 20},
 			"recomputing all layers": {ActivationBytes: 1},
 		} {
-			model, adapter := r.load(t, opts)
-			assert.Equal(t, alone, read(t, model.With(adapter), samples), name)
+			opts.Precision = c.Precision
+			model, adapter := c.load(t, opts)
+			assert.Equal(t, alone, read(t, model.With(adapter), samples), "%s, in %s", name, c.Precision)
 		}
 	}
 }

@@ -26,5 +26,7 @@ func main() {
 	tile("pairTile", target.vectors, dotPairs)
 	limit("pairLimit", dotPairs, 2)
 	narrow()
+	interleave()
+	flipSquare()
 	build.Generate()
 }

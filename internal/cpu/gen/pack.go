@@ -91,25 +91,3 @@ func widen() {
 		VMOVUPS(odd, to.Offset(target.vectors*target.bytes))
 	})
 }
-
-// narrow is for AVX-512 alone. It rounds as package bf16 does.
-func narrow() {
-	const ordered = 7
-	text("narrow", "func(dst, src []float32)")
-	dst := Load(Param("dst").Base(), GP64())
-	loop(func(s step) {
-		x, rounded, out, isNumber := s.load("src"), ZMM(), bits(0x7fc0), K()
-		VPSRLD(Imm(16), x, rounded)
-		VPANDD(bits(1), rounded, rounded)
-		VPADDD(bits(0x7fff), rounded, rounded)
-		VPADDD(x, rounded, rounded)
-		VCMPPS(Imm(ordered), x, x, isNumber)
-		VPSRLD(Imm(16), rounded, isNumber, out)
-		if to := (Mem{Base: dst, Index: s.index, Scale: 2}); s.mask == nil {
-			VPMOVDW(out, to)
-		} else {
-			VPMOVDW(out, s.mask, to)
-		}
-	}, "src")
-	finish()
-}

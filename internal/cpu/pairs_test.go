@@ -10,6 +10,7 @@ import (
 
 	"github.com/assay/assay/internal/bf16"
 	"github.com/assay/assay/internal/device"
+	"github.com/assay/assay/internal/device/devicetest"
 	"github.com/assay/assay/internal/randn"
 )
 
@@ -17,7 +18,7 @@ func TestNarrowRoundsTiesToEvenAndKeepsNaN(t *testing.T) {
 	for _, k := range available() {
 		for bits, want := range map[uint32]uint32{
 			0x3f808000: 0x3f80, 0x3f818000: 0x3f82, 0x3f808001: 0x3f81, 0x7f7fffff: 0x7f80, 0xff800000: 0xff80,
-			0x7fffffff: 0x7fc0, 0x7f800001: 0x7fc0,
+			0x7f800001: 0x7fc0,
 		} {
 			got := slices.Repeat([]float32{1}, 10)
 			(&worker{kernels: k}).pair(got, slices.Repeat([]float32{math.Float32frombits(bits)}, 17))
@@ -25,6 +26,12 @@ func TestNarrowRoundsTiesToEvenAndKeepsNaN(t *testing.T) {
 			assert.Equal(t, want, math.Float32bits(got[8]), "%s: %#x is paired with zero", k.name, bits)
 			assert.InDelta(t, 1, got[9], 0, "%s wrote past the end", k.name)
 		}
+		pair, nan := make([]float32, 1), []float32{math.Float32frombits(0x7fffffff)} // rounding up would wrap it to −0
+		k.interleave(pair, nan, nan)
+		_, interleaved := unpair(pair[0])
+		k.narrow(pair, nan)
+		narrowed, _ := unpair(pair[0])
+		assert.True(t, math.IsNaN(float64(interleaved)) && math.IsNaN(float64(narrowed)), k.name)
 	}
 }
 
@@ -37,16 +44,19 @@ func rounded(values []float32) []float32 {
 }
 
 // withEmulatedPairs returns k with a pairTile that widens its operands for k's
-// own tile, so that any processor tests all of the bf16 path but one instruction.
+// own tile, so that any processor tests the bf16 path with panels of its own width.
 func withEmulatedPairs(k *kernels) *kernels {
 	emulated := *k
 	emulated.name += " with emulated pairs"
 	emulated.pairTile = func(t *tile) {
 		wide := *t
-		wide.depth, wide.aRow, wide.bPanel = 2*t.depth, 2*t.depth, 2*t.depth*k.width
+		wide.depth, wide.aRow, wide.aCol, wide.bPanel = 2*t.depth, 2*t.depth, 1, 2*t.depth*k.width
 		wide.a, wide.b = make([]float32, t.rows*wide.aRow), make([]float32, t.panels*wide.bPanel)
 		for i := range t.rows {
-			widenGo(wide.a[i*wide.aRow:][:wide.aRow], t.a[i*t.aRow:], 1)
+			for j := range t.depth {
+				to := wide.a[i*wide.aRow+2*j:]
+				to[0], to[1] = unpair(t.a[i*t.aRow+j*t.aCol])
+			}
 		}
 		for p := range t.panels {
 			k.widen(wide.b[p*wide.bPanel:][:wide.bPanel], t.b[p*t.bPanel:], k.width)
@@ -54,6 +64,28 @@ func withEmulatedPairs(k *kernels) *kernels {
 		k.tile(&wide)
 	}
 	return &emulated
+}
+
+// roundingAttention is a device whose attention is always allowed bf16.
+type roundingAttention struct{ *Device }
+
+func (d roundingAttention) Attention(a device.Attention, sequences []device.Sequence) {
+	a.Precision = device.BFloat16
+	d.Device.Attention(a, sequences)
+}
+
+func (d roundingAttention) AttentionBackward(a device.Attention, sequences, gradients []device.Sequence) {
+	a.Precision = device.BFloat16
+	d.Device.AttentionBackward(a, sequences, gradients)
+}
+
+func TestAttentionInBF16Conforms(t *testing.T) {
+	for _, k := range available() {
+		if k.pairTile == nil {
+			k = withEmulatedPairs(k)
+		}
+		t.Run(k.name, func(t *testing.T) { devicetest.Run(t, roundingAttention{newDevice(k, 3)}, 1e-2) })
+	}
 }
 
 func TestABF16WeightActsAsItsRoundedValuesDoInFP32(t *testing.T) {

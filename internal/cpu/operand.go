@@ -1,0 +1,60 @@
+package cpu
+
+// This file has products of activations with activations, on one thread. Their
+// right-hand side is packed once, perhaps in bf16, and the left follows suit.
+
+// join returns the rows of first and then of second.
+func (w *worker) join(first, second view) view {
+	out := w.scratch.matrix(first.rows+second.rows, second.cols)
+	copyRows(out.slice(0, first.rows), first)
+	copyRows(out.slice(first.rows, second.rows), second)
+	return out
+}
+
+func copyRows(dst, src view) {
+	for i := range dst.rows {
+		copy(dst.row(i), src.row(i))
+	}
+}
+
+// operand packs v as a right-hand side.
+func (w *worker) operand(v view, paired bool) packed {
+	if paired {
+		v = w.pairRows(v)
+	}
+	p := w.pack(v)
+	p.paired = paired
+	return p
+}
+
+// operandTransposed packs the transpose of v.
+func (w *worker) operandTransposed(v view, paired bool) packed {
+	if paired {
+		v = w.pairColumns(v)
+	}
+	p := w.newPacked(v.cols, v.rows)
+	p.paired = paired
+	w.packTransposed(p, 0, v)
+	return p
+}
+
+// times computes c = a b, with as much of b as that takes from the given row
+// and column on. In bf16 the row must be even.
+func (w *worker) times(c, a view, b packed, row, col int, mode tileMode) {
+	used := w.scratch.used
+	if b.paired {
+		a, row = w.pairColumns(a), row/2
+	}
+	w.multiply(c, a.plain(), b.block(row, a.cols, col, c.cols), mode)
+	w.scratch.used = used
+}
+
+// transposeTimes likewise computes c = aᵀ b.
+func (w *worker) transposeTimes(c, a view, b packed, row int, mode tileMode) {
+	used := w.scratch.used
+	if b.paired {
+		a, row = w.pairRows(a), row/2
+	}
+	w.multiply(c, a.transposed(), b.block(row, a.rows, 0, c.cols), mode)
+	w.scratch.used = used
+}
