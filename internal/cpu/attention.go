@@ -91,7 +91,7 @@ func (w *worker) attend(a device.Attention, s span, keys, values packed, buffer 
 			w.affine(out.row(i), out.row(i), 1/totals[i], 0)
 		}
 	}
-	copyRows(s.logSumExp, logSumExp)
+	w.copyRows(s.logSumExp, logSumExp)
 }
 
 // AttentionBackward implements [device.Device]. Each head first finds its own
@@ -183,6 +183,6 @@ func (w *worker) attendBackward(a device.Attention, value, grad device.Sequence,
 			w.times(dQ.slice(row, rows), ds, keys, key, 0, add)
 		}
 	}
-	copyRows(dPrefix.q, dQ)
-	copyRows(dOwn.q, dQ.slice(dPrefix.q.rows, dOwn.q.rows))
+	w.copyRows(dPrefix.q, dQ)
+	w.copyRows(dOwn.q, dQ.slice(dPrefix.q.rows, dOwn.q.rows))
 }

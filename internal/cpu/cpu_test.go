@@ -24,7 +24,7 @@ func TestEveryKernelConforms(t *testing.T) {
 // The Go code around the kernels must suit AVX-512's panels on any processor.
 func TestWidePanelsConform(t *testing.T) {
 	wide := *portable()
-	wide.width, wide.gather = 64, gatherGo(64)
+	wide.width = 64
 	wide.tile = func(t *tile) {
 		for i := range t.rows {
 			for j := range t.panels * 64 {

@@ -13,7 +13,7 @@ func accelerated() []*kernels {
 	}
 	avx2 := kernels{
 		name: "avx2", width: 16, tile: tileAVX2, limit: limitAVX2,
-		strip: 8, transpose: transposeAVX2, gather: gatherAVX2, widen: widenAVX2,
+		strip: 8, transpose: transposeAVX2, move: moveAVX2, widen: widenAVX2,
 		narrow: narrowGo, interleave: interleaveGo, flipSquare: flipSquareGo,
 		affine: affineAVX2, axpy: axpyAVX2, mulAffine: mulAffineAVX2, mulAdd: mulAddAVX2, rotate: rotateAVX2,
 		sum: sumAVX2, dot: dotAVX2, max: maxAVX2, exp: expAVX2,
@@ -26,7 +26,7 @@ func accelerated() []*kernels {
 	// Sums keep their order, so the two give the same bits.
 	k := avx2
 	k.name, k.width, k.tile, k.halfTile, k.limit = "avx512", 64, tileAVX512, halfTileAVX512, limitAVX512
-	k.strip, k.transpose, k.gather, k.widen = 16, transposeAVX512, gatherAVX512, widenAVX512
+	k.strip, k.transpose, k.move, k.widen = 16, transposeAVX512, moveAVX512, widenAVX512
 	k.max, k.exp, k.swiglu, k.swigluBackward = maxAVX512, expAVX512, swigluAVX512, swigluBackwardAVX512
 	k.geluTanh, k.geluTanhBackward, k.gelu = geluTanhAVX512, geluTanhBackwardAVX512, geluAVX512
 	if !syscpu.X86.HasAVX512BF16 || !syscpu.X86.HasAVX512BW {
@@ -41,7 +41,7 @@ func accelerated() []*kernels {
 func tileAVX2(t *tile)
 func limitAVX2(multiplies int)
 func transposeAVX2(dst, src []float32, dstRow, srcRow, cols int)
-func gatherAVX2(dst, src []float32, srcRow int)
+func moveAVX2(dst, src []float32, dstRow, srcRow, rows, cols int)
 func widenAVX2(dst, src []float32, width int)
 func maxAVX2(x []float32) float32
 func expAVX2(x []float32, a, b float32) float32
@@ -61,7 +61,7 @@ func dotAVX2(x, y []float32) float32
 func tileAVX512(t *tile)
 func limitAVX512(multiplies int)
 func transposeAVX512(dst, src []float32, dstRow, srcRow, cols int)
-func gatherAVX512(dst, src []float32, srcRow int)
+func moveAVX512(dst, src []float32, dstRow, srcRow, rows, cols int)
 func widenAVX512(dst, src []float32, width int)
 func maxAVX512(x []float32) float32
 func expAVX512(x []float32, a, b float32) float32

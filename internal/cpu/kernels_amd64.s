@@ -957,53 +957,84 @@ block:
 	VZEROUPPER
 	RET
 
-// func gatherAVX2(dst []float32, src []float32, srcRow int)
+// func moveAVX2(dst []float32, src []float32, dstRow int, srcRow int, rows int, cols int)
 // Requires: AVX, MMX+
-TEXT ·gatherAVX2(SB), NOSPLIT, $0-56
-	MOVQ srcRow+48(FP), AX
+TEXT ·moveAVX2(SB), NOSPLIT, $0-80
+	MOVQ dstRow+48(FP), AX
 	SHLQ $0x02, AX
-	MOVQ dst_base+0(FP), CX
-	MOVQ src_base+24(FP), DX
-	MOVQ dst_len+8(FP), BX
+	MOVQ srcRow+56(FP), CX
+	SHLQ $0x02, CX
+	MOVQ rows+64(FP), DX
+	MOVQ dst_base+0(FP), BX
+	MOVQ src_base+24(FP), SI
 
 row:
-	PREFETCHT0 (DX)(AX*8)
-	VMOVUPS    (DX), Y0
-	VMOVUPS    Y0, (CX)
-	VMOVUPS    32(DX), Y0
-	VMOVUPS    Y0, 32(CX)
-	ADDQ       AX, DX
-	ADDQ       $0x00000040, CX
-	SUBQ       $0x00000010, BX
-	JG         row
+	MOVQ cols+72(FP), DI
+	XORQ R8, R8
+	SUBQ $0x08, DI
+	JL   tail
+
+loop:
+	LEAQ       (SI)(R8*4), R9
+	PREFETCHT0 (R9)(CX*8)
+	VMOVUPS    (SI)(R8*4), Y0
+	VMOVUPS    Y0, (BX)(R8*4)
+	ADDQ       $0x08, R8
+	SUBQ       $0x08, DI
+	JGE        loop
+
+tail:
+	NEGQ       DI
+	CMPQ       DI, $0x08
+	JEQ        done
+	LEAQ       masks<>+0(SB), R9
+	VMOVUPS    (R9)(DI*4), Y0
+	LEAQ       (SI)(R8*4), DI
+	PREFETCHT0 (DI)(CX*8)
+	VMASKMOVPS (SI)(R8*4), Y0, Y1
+	VMASKMOVPS Y1, Y0, (BX)(R8*4)
+
+done:
+	ADDQ AX, BX
+	ADDQ CX, SI
+	DECQ DX
+	JG   row
 	VZEROUPPER
 	RET
+
+DATA masks<>+0(SB)/8, $0xffffffffffffffff
+DATA masks<>+8(SB)/8, $0xffffffffffffffff
+DATA masks<>+16(SB)/8, $0xffffffffffffffff
+DATA masks<>+24(SB)/8, $0xffffffffffffffff
+DATA masks<>+32(SB)/8, $0x0000000000000000
+DATA masks<>+40(SB)/8, $0x0000000000000000
+DATA masks<>+48(SB)/8, $0x0000000000000000
+DATA masks<>+56(SB)/8, $0x0000000000000000
+GLOBL masks<>(SB), RODATA|NOPTR, $64
 
 // func widenAVX2(dst []float32, src []float32, width int)
 // Requires: AVX, AVX2, MMX+
 TEXT ·widenAVX2(SB), NOSPLIT, $0-56
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         src_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
 	VBROADCASTSS fffff0000<>+0(SB), Y0
-	MOVQ         width+48(FP), AX
-	SHLQ         $0x02, AX
-	MOVQ         dst_base+0(FP), CX
-	MOVQ         src_base+24(FP), DX
-	MOVQ         dst_len+8(FP), BX
 
 row:
-	PREFETCHT0 (DX)(AX*8)
-	VMOVUPS    (DX), Y1
+	PREFETCHT0 512(CX)
+	VMOVUPS    (CX), Y1
 	VANDPS     Y0, Y1, Y2
 	VPSLLD     $0x10, Y1, Y1
-	VMOVUPS    Y1, (CX)
-	VMOVUPS    Y2, 64(CX)
-	VMOVUPS    32(DX), Y1
+	VMOVUPS    Y1, (AX)
+	VMOVUPS    Y2, 64(AX)
+	VMOVUPS    32(CX), Y1
 	VANDPS     Y0, Y1, Y2
 	VPSLLD     $0x10, Y1, Y1
-	VMOVUPS    Y1, 32(CX)
-	VMOVUPS    Y2, 96(CX)
-	ADDQ       AX, DX
-	ADDQ       $0x00000080, CX
-	SUBQ       $0x00000020, BX
+	VMOVUPS    Y1, 32(AX)
+	VMOVUPS    Y2, 96(AX)
+	ADDQ       $0x00000040, CX
+	ADDQ       $0x00000080, AX
+	SUBQ       $0x00000020, DX
 	JG         row
 	VZEROUPPER
 	RET
@@ -1017,26 +1048,26 @@ TEXT ·maxAVX2(SB), NOSPLIT, $0-28
 	VBROADCASTSS fff800000<>+0(SB), Y0
 	VBROADCASTSS fff800000<>+0(SB), Y1
 	VMOVUPS      Y1, Y1
-	MOVQ         x_base+0(FP), CX
-	MOVQ         x_len+8(FP), DX
-	XORQ         AX, AX
-	SUBQ         $0x08, DX
+	MOVQ         x_base+0(FP), AX
+	MOVQ         x_len+8(FP), CX
+	XORQ         DX, DX
+	SUBQ         $0x08, CX
 	JL           tail
 
 loop:
-	VMOVUPS (CX)(AX*4), Y2
+	VMOVUPS (AX)(DX*4), Y2
 	VMAXPS  Y0, Y2, Y0
-	ADDQ    $0x08, AX
-	SUBQ    $0x08, DX
+	ADDQ    $0x08, DX
+	SUBQ    $0x08, CX
 	JGE     loop
 
 tail:
-	NEGQ       DX
-	CMPQ       DX, $0x08
+	NEGQ       CX
+	CMPQ       CX, $0x08
 	JEQ        done
 	LEAQ       masks<>+0(SB), BX
-	VMOVUPS    (BX)(DX*4), Y2
-	VMASKMOVPS (CX)(AX*4), Y2, Y3
+	VMOVUPS    (BX)(CX*4), Y2
+	VMASKMOVPS (AX)(DX*4), Y2, Y3
 	VBLENDVPS  Y2, Y3, Y0, Y2
 	VMAXPS     Y0, Y2, Y0
 
@@ -1055,16 +1086,6 @@ done:
 DATA fff800000<>+0(SB)/4, $0xff800000
 GLOBL fff800000<>(SB), RODATA|NOPTR, $4
 
-DATA masks<>+0(SB)/8, $0xffffffffffffffff
-DATA masks<>+8(SB)/8, $0xffffffffffffffff
-DATA masks<>+16(SB)/8, $0xffffffffffffffff
-DATA masks<>+24(SB)/8, $0xffffffffffffffff
-DATA masks<>+32(SB)/8, $0x0000000000000000
-DATA masks<>+40(SB)/8, $0x0000000000000000
-DATA masks<>+48(SB)/8, $0x0000000000000000
-DATA masks<>+56(SB)/8, $0x0000000000000000
-GLOBL masks<>(SB), RODATA|NOPTR, $64
-
 // func expAVX2(x []float32, a float32, b float32) float32
 // Requires: AVX, AVX2, FMA3, SSE
 TEXT ·expAVX2(SB), NOSPLIT, $0-36
@@ -1072,14 +1093,14 @@ TEXT ·expAVX2(SB), NOSPLIT, $0-36
 	VBROADCASTSS b+28(FP), Y1
 	VBROADCASTSS f00000000<>+0(SB), Y2
 	VMOVUPS      Y2, Y2
-	MOVQ         x_base+0(FP), CX
-	MOVQ         x_len+8(FP), DX
-	XORQ         AX, AX
-	SUBQ         $0x08, DX
+	MOVQ         x_base+0(FP), AX
+	MOVQ         x_len+8(FP), CX
+	XORQ         DX, DX
+	SUBQ         $0x08, CX
 	JL           tail
 
 loop:
-	VMOVUPS      (CX)(AX*4), Y3
+	VMOVUPS      (AX)(DX*4), Y3
 	VFMADD213PS  Y1, Y0, Y3
 	VBROADCASTSS fc2480000<>+0(SB), Y4
 	VCMPPS       $0x05, Y4, Y3, Y4
@@ -1112,19 +1133,19 @@ loop:
 	VBROADCASTSS f3f800000<>+0(SB), Y5
 	VFMADD213PS  Y5, Y3, Y4
 	VMULPS       Y6, Y4, Y3
-	VMOVUPS      Y3, (CX)(AX*4)
+	VMOVUPS      Y3, (AX)(DX*4)
 	VADDPS       Y2, Y3, Y2
-	ADDQ         $0x08, AX
-	SUBQ         $0x08, DX
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, CX
 	JGE          loop
 
 tail:
-	NEGQ         DX
-	CMPQ         DX, $0x08
+	NEGQ         CX
+	CMPQ         CX, $0x08
 	JEQ          done
 	LEAQ         masks<>+0(SB), BX
-	VMOVUPS      (BX)(DX*4), Y3
-	VMASKMOVPS   (CX)(AX*4), Y3, Y4
+	VMOVUPS      (BX)(CX*4), Y3
+	VMASKMOVPS   (AX)(DX*4), Y3, Y4
 	VFMADD213PS  Y1, Y0, Y4
 	VBROADCASTSS fc2480000<>+0(SB), Y0
 	VCMPPS       $0x05, Y0, Y4, Y0
@@ -1157,7 +1178,7 @@ tail:
 	VBROADCASTSS f3f800000<>+0(SB), Y4
 	VFMADD213PS  Y4, Y1, Y0
 	VMULPS       Y5, Y0, Y0
-	VMASKMOVPS   Y0, Y3, (CX)(AX*4)
+	VMASKMOVPS   Y0, Y3, (AX)(DX*4)
 	VBROADCASTSS f00000000<>+0(SB), Y1
 	VBLENDVPS    Y3, Y0, Y1, Y0
 	VADDPS       Y2, Y0, Y2
@@ -1215,16 +1236,16 @@ GLOBL f3f800000<>(SB), RODATA|NOPTR, $4
 // func swigluAVX2(y []float32, gate []float32, up []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·swigluAVX2(SB), NOSPLIT, $0-72
-	MOVQ y_base+0(FP), CX
-	MOVQ gate_base+24(FP), DX
-	MOVQ up_base+48(FP), BX
-	MOVQ y_len+8(FP), SI
-	XORQ AX, AX
-	SUBQ $0x08, SI
+	MOVQ y_base+0(FP), AX
+	MOVQ gate_base+24(FP), CX
+	MOVQ up_base+48(FP), DX
+	MOVQ y_len+8(FP), BX
+	XORQ SI, SI
+	SUBQ $0x08, BX
 	JL   tail
 
 loop:
-	VMOVUPS      (DX)(AX*4), Y0
+	VMOVUPS      (CX)(SI*4), Y0
 	VBROADCASTSS f42480000<>+0(SB), Y1
 	VBROADCASTSS f00000000<>+0(SB), Y2
 	VSUBPS       Y0, Y2, Y2
@@ -1265,20 +1286,20 @@ loop:
 	VADDPS       Y1, Y3, Y1
 	VDIVPS       Y1, Y2, Y1
 	VMULPS       Y1, Y0, Y0
-	VMOVUPS      (BX)(AX*4), Y1
+	VMOVUPS      (DX)(SI*4), Y1
 	VMULPS       Y1, Y0, Y0
-	VMOVUPS      Y0, (CX)(AX*4)
-	ADDQ         $0x08, AX
-	SUBQ         $0x08, SI
+	VMOVUPS      Y0, (AX)(SI*4)
+	ADDQ         $0x08, SI
+	SUBQ         $0x08, BX
 	JGE          loop
 
 tail:
-	NEGQ         SI
-	CMPQ         SI, $0x08
+	NEGQ         BX
+	CMPQ         BX, $0x08
 	JEQ          done
 	LEAQ         masks<>+0(SB), DI
-	VMOVUPS      (DI)(SI*4), Y0
-	VMASKMOVPS   (DX)(AX*4), Y0, Y1
+	VMOVUPS      (DI)(BX*4), Y0
+	VMASKMOVPS   (CX)(SI*4), Y0, Y1
 	VBROADCASTSS f42480000<>+0(SB), Y2
 	VBROADCASTSS f00000000<>+0(SB), Y3
 	VSUBPS       Y1, Y3, Y3
@@ -1319,9 +1340,9 @@ tail:
 	VADDPS       Y2, Y4, Y2
 	VDIVPS       Y2, Y3, Y2
 	VMULPS       Y2, Y1, Y1
-	VMASKMOVPS   (BX)(AX*4), Y0, Y2
+	VMASKMOVPS   (DX)(SI*4), Y0, Y2
 	VMULPS       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (CX)(AX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
 
 done:
 	VZEROUPPER
@@ -1333,19 +1354,19 @@ GLOBL f42480000<>(SB), RODATA|NOPTR, $4
 // func swigluBackwardAVX2(dGate []float32, dUp []float32, dy []float32, gate []float32, up []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·swigluBackwardAVX2(SB), NOSPLIT, $0-120
-	MOVQ dGate_base+0(FP), CX
-	MOVQ dUp_base+24(FP), DX
-	MOVQ dy_base+48(FP), BX
-	MOVQ gate_base+72(FP), SI
-	MOVQ up_base+96(FP), DI
-	MOVQ dGate_len+8(FP), R8
-	XORQ AX, AX
-	SUBQ $0x08, R8
+	MOVQ dGate_base+0(FP), AX
+	MOVQ dUp_base+24(FP), CX
+	MOVQ dy_base+48(FP), DX
+	MOVQ gate_base+72(FP), BX
+	MOVQ up_base+96(FP), SI
+	MOVQ dGate_len+8(FP), DI
+	XORQ R8, R8
+	SUBQ $0x08, DI
 	JL   tail
 
 loop:
-	VMOVUPS      (SI)(AX*4), Y0
-	VMOVUPS      (BX)(AX*4), Y1
+	VMOVUPS      (BX)(R8*4), Y0
+	VMOVUPS      (DX)(R8*4), Y1
 	VBROADCASTSS f42480000<>+0(SB), Y2
 	VBROADCASTSS f00000000<>+0(SB), Y3
 	VSUBPS       Y0, Y3, Y3
@@ -1387,26 +1408,26 @@ loop:
 	VDIVPS       Y2, Y3, Y2
 	VMULPS       Y2, Y0, Y0
 	VMULPS       Y0, Y1, Y3
-	VMOVUPS      Y3, (DX)(AX*4)
-	VMOVUPS      (DI)(AX*4), Y3
+	VMOVUPS      Y3, (CX)(R8*4)
+	VMOVUPS      (SI)(R8*4), Y3
 	VMULPS       Y3, Y1, Y1
 	VBROADCASTSS f3f800000<>+0(SB), Y3
 	VSUBPS       Y2, Y3, Y3
 	VFMADD231PS  Y0, Y3, Y2
 	VMULPS       Y2, Y1, Y0
-	VMOVUPS      Y0, (CX)(AX*4)
-	ADDQ         $0x08, AX
-	SUBQ         $0x08, R8
+	VMOVUPS      Y0, (AX)(R8*4)
+	ADDQ         $0x08, R8
+	SUBQ         $0x08, DI
 	JGE          loop
 
 tail:
-	NEGQ         R8
-	CMPQ         R8, $0x08
+	NEGQ         DI
+	CMPQ         DI, $0x08
 	JEQ          done
 	LEAQ         masks<>+0(SB), R9
-	VMOVUPS      (R9)(R8*4), Y0
-	VMASKMOVPS   (SI)(AX*4), Y0, Y1
-	VMASKMOVPS   (BX)(AX*4), Y0, Y2
+	VMOVUPS      (R9)(DI*4), Y0
+	VMASKMOVPS   (BX)(R8*4), Y0, Y1
+	VMASKMOVPS   (DX)(R8*4), Y0, Y2
 	VBROADCASTSS f42480000<>+0(SB), Y3
 	VBROADCASTSS f00000000<>+0(SB), Y4
 	VSUBPS       Y1, Y4, Y4
@@ -1448,14 +1469,14 @@ tail:
 	VDIVPS       Y3, Y4, Y3
 	VMULPS       Y3, Y1, Y1
 	VMULPS       Y1, Y2, Y4
-	VMASKMOVPS   Y4, Y0, (DX)(AX*4)
-	VMASKMOVPS   (DI)(AX*4), Y0, Y4
+	VMASKMOVPS   Y4, Y0, (CX)(R8*4)
+	VMASKMOVPS   (SI)(R8*4), Y0, Y4
 	VMULPS       Y4, Y2, Y2
 	VBROADCASTSS f3f800000<>+0(SB), Y4
 	VSUBPS       Y3, Y4, Y4
 	VFMADD231PS  Y1, Y4, Y3
 	VMULPS       Y3, Y2, Y1
-	VMASKMOVPS   Y1, Y0, (CX)(AX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(R8*4)
 
 done:
 	VZEROUPPER
@@ -1464,15 +1485,15 @@ done:
 // func geluTanhAVX2(y []float32, x []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·geluTanhAVX2(SB), NOSPLIT, $0-48
-	MOVQ y_base+0(FP), CX
-	MOVQ x_base+24(FP), DX
-	MOVQ y_len+8(FP), BX
-	XORQ AX, AX
-	SUBQ $0x08, BX
+	MOVQ y_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ y_len+8(FP), DX
+	XORQ BX, BX
+	SUBQ $0x08, DX
 	JL   tail
 
 loop:
-	VMOVUPS      (DX)(AX*4), Y0
+	VMOVUPS      (CX)(BX*4), Y0
 	VMULPS       Y0, Y0, Y1
 	VBROADCASTSS f3d922279<>+0(SB), Y2
 	VBROADCASTSS f3fcc422a<>+0(SB), Y3
@@ -1518,18 +1539,18 @@ loop:
 	VADDPS       Y1, Y3, Y1
 	VDIVPS       Y1, Y2, Y1
 	VMULPS       Y1, Y0, Y0
-	VMOVUPS      Y0, (CX)(AX*4)
-	ADDQ         $0x08, AX
-	SUBQ         $0x08, BX
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x08, BX
+	SUBQ         $0x08, DX
 	JGE          loop
 
 tail:
-	NEGQ         BX
-	CMPQ         BX, $0x08
+	NEGQ         DX
+	CMPQ         DX, $0x08
 	JEQ          done
 	LEAQ         masks<>+0(SB), SI
-	VMOVUPS      (SI)(BX*4), Y0
-	VMASKMOVPS   (DX)(AX*4), Y0, Y1
+	VMOVUPS      (SI)(DX*4), Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
 	VMULPS       Y1, Y1, Y2
 	VBROADCASTSS f3d922279<>+0(SB), Y3
 	VBROADCASTSS f3fcc422a<>+0(SB), Y4
@@ -1575,7 +1596,7 @@ tail:
 	VADDPS       Y2, Y4, Y2
 	VDIVPS       Y2, Y3, Y2
 	VMULPS       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (CX)(AX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
 done:
 	VZEROUPPER
@@ -1590,16 +1611,16 @@ GLOBL f3fcc422a<>(SB), RODATA|NOPTR, $4
 // func geluTanhBackwardAVX2(dx []float32, dy []float32, x []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·geluTanhBackwardAVX2(SB), NOSPLIT, $0-72
-	MOVQ dx_base+0(FP), CX
-	MOVQ dy_base+24(FP), DX
-	MOVQ x_base+48(FP), BX
-	MOVQ dx_len+8(FP), SI
-	XORQ AX, AX
-	SUBQ $0x08, SI
+	MOVQ dx_base+0(FP), AX
+	MOVQ dy_base+24(FP), CX
+	MOVQ x_base+48(FP), DX
+	MOVQ dx_len+8(FP), BX
+	XORQ SI, SI
+	SUBQ $0x08, BX
 	JL   tail
 
 loop:
-	VMOVUPS      (BX)(AX*4), Y0
+	VMOVUPS      (DX)(SI*4), Y0
 	VMULPS       Y0, Y0, Y1
 	VBROADCASTSS f3d922279<>+0(SB), Y2
 	VBROADCASTSS f3fcc422a<>+0(SB), Y3
@@ -1649,23 +1670,23 @@ loop:
 	VBROADCASTSS f3fcc422a<>+0(SB), Y4
 	VFMADD213PS  Y4, Y1, Y3
 	VMULPS       Y3, Y0, Y0
-	VMOVUPS      (DX)(AX*4), Y1
+	VMOVUPS      (CX)(SI*4), Y1
 	VBROADCASTSS f3f800000<>+0(SB), Y3
 	VSUBPS       Y2, Y3, Y3
 	VFMADD231PS  Y0, Y3, Y2
 	VMULPS       Y2, Y1, Y0
-	VMOVUPS      Y0, (CX)(AX*4)
-	ADDQ         $0x08, AX
-	SUBQ         $0x08, SI
+	VMOVUPS      Y0, (AX)(SI*4)
+	ADDQ         $0x08, SI
+	SUBQ         $0x08, BX
 	JGE          loop
 
 tail:
-	NEGQ         SI
-	CMPQ         SI, $0x08
+	NEGQ         BX
+	CMPQ         BX, $0x08
 	JEQ          done
 	LEAQ         masks<>+0(SB), DI
-	VMOVUPS      (DI)(SI*4), Y0
-	VMASKMOVPS   (BX)(AX*4), Y0, Y1
+	VMOVUPS      (DI)(BX*4), Y0
+	VMASKMOVPS   (DX)(SI*4), Y0, Y1
 	VMULPS       Y1, Y1, Y2
 	VBROADCASTSS f3d922279<>+0(SB), Y3
 	VBROADCASTSS f3fcc422a<>+0(SB), Y4
@@ -1715,12 +1736,12 @@ tail:
 	VBROADCASTSS f3fcc422a<>+0(SB), Y5
 	VFMADD213PS  Y5, Y2, Y4
 	VMULPS       Y4, Y1, Y1
-	VMASKMOVPS   (DX)(AX*4), Y0, Y2
+	VMASKMOVPS   (CX)(SI*4), Y0, Y2
 	VBROADCASTSS f3f800000<>+0(SB), Y4
 	VSUBPS       Y3, Y4, Y4
 	VFMADD231PS  Y1, Y4, Y3
 	VMULPS       Y3, Y2, Y1
-	VMASKMOVPS   Y1, Y0, (CX)(AX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
 
 done:
 	VZEROUPPER
@@ -1732,15 +1753,15 @@ GLOBL f3e5b33b6<>(SB), RODATA|NOPTR, $4
 // func geluAVX2(y []float32, x []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·geluAVX2(SB), NOSPLIT, $0-48
-	MOVQ y_base+0(FP), CX
-	MOVQ x_base+24(FP), DX
-	MOVQ y_len+8(FP), BX
-	XORQ AX, AX
-	SUBQ $0x08, BX
+	MOVQ y_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ y_len+8(FP), DX
+	XORQ BX, BX
+	SUBQ $0x08, DX
 	JL   tail
 
 loop:
-	VMOVUPS      (DX)(AX*4), Y0
+	VMOVUPS      (CX)(BX*4), Y0
 	VBROADCASTSS f00000000<>+0(SB), Y1
 	VSUBPS       Y0, Y1, Y1
 	VMAXPS       Y0, Y1, Y1
@@ -1800,18 +1821,18 @@ loop:
 	VBROADCASTSS f00000000<>+0(SB), Y3
 	VMAXPS       Y0, Y3, Y0
 	VFMADD231PS  Y1, Y2, Y0
-	VMOVUPS      Y0, (CX)(AX*4)
-	ADDQ         $0x08, AX
-	SUBQ         $0x08, BX
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x08, BX
+	SUBQ         $0x08, DX
 	JGE          loop
 
 tail:
-	NEGQ         BX
-	CMPQ         BX, $0x08
+	NEGQ         DX
+	CMPQ         DX, $0x08
 	JEQ          done
 	LEAQ         masks<>+0(SB), SI
-	VMOVUPS      (SI)(BX*4), Y0
-	VMASKMOVPS   (DX)(AX*4), Y0, Y1
+	VMOVUPS      (SI)(DX*4), Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
 	VBROADCASTSS f00000000<>+0(SB), Y2
 	VSUBPS       Y1, Y2, Y2
 	VMAXPS       Y1, Y2, Y2
@@ -1871,7 +1892,7 @@ tail:
 	VBROADCASTSS f00000000<>+0(SB), Y4
 	VMAXPS       Y1, Y4, Y1
 	VFMADD231PS  Y2, Y3, Y1
-	VMASKMOVPS   Y1, Y0, (CX)(AX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
 done:
 	VZEROUPPER
@@ -3239,73 +3260,88 @@ block:
 	VZEROUPPER
 	RET
 
-// func gatherAVX512(dst []float32, src []float32, srcRow int)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·gatherAVX512(SB), NOSPLIT, $0-56
-	MOVQ srcRow+48(FP), AX
+// func moveAVX512(dst []float32, src []float32, dstRow int, srcRow int, rows int, cols int)
+// Requires: AVX, AVX512F, BMI2, MMX+
+TEXT ·moveAVX512(SB), NOSPLIT, $0-80
+	MOVQ dstRow+48(FP), AX
 	SHLQ $0x02, AX
-	MOVQ dst_base+0(FP), CX
-	MOVQ src_base+24(FP), DX
-	MOVQ dst_len+8(FP), BX
+	MOVQ srcRow+56(FP), CX
+	SHLQ $0x02, CX
+	MOVQ rows+64(FP), DX
+	MOVQ dst_base+0(FP), BX
+	MOVQ src_base+24(FP), SI
 
 row:
-	PREFETCHT0 (DX)(AX*8)
-	VMOVUPS    (DX), Z0
-	VMOVUPS    Z0, (CX)
-	PREFETCHT0 64(DX)(AX*8)
-	VMOVUPS    64(DX), Z0
-	VMOVUPS    Z0, 64(CX)
-	PREFETCHT0 128(DX)(AX*8)
-	VMOVUPS    128(DX), Z0
-	VMOVUPS    Z0, 128(CX)
-	PREFETCHT0 192(DX)(AX*8)
-	VMOVUPS    192(DX), Z0
-	VMOVUPS    Z0, 192(CX)
-	ADDQ       AX, DX
-	ADDQ       $0x00000100, CX
-	SUBQ       $0x00000040, BX
-	JG         row
+	MOVQ cols+72(FP), DI
+	XORQ R8, R8
+	SUBQ $0x10, DI
+	JL   tail
+
+loop:
+	LEAQ       (SI)(R8*4), R9
+	PREFETCHT0 (R9)(CX*8)
+	VMOVUPS    (SI)(R8*4), Z0
+	VMOVUPS    Z0, (BX)(R8*4)
+	ADDQ       $0x10, R8
+	SUBQ       $0x10, DI
+	JGE        loop
+
+tail:
+	NEGQ       DI
+	CMPQ       DI, $0x10
+	JEQ        done
+	MOVQ       $0x0000ffff, R9
+	SHRXQ      DI, R9, R9
+	KMOVW      R9, K1
+	LEAQ       (SI)(R8*4), DI
+	PREFETCHT0 (DI)(CX*8)
+	VMOVUPS.Z  (SI)(R8*4), K1, Z0
+	VMOVUPS    Z0, K1, (BX)(R8*4)
+
+done:
+	ADDQ AX, BX
+	ADDQ CX, SI
+	DECQ DX
+	JG   row
 	VZEROUPPER
 	RET
 
 // func widenAVX512(dst []float32, src []float32, width int)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·widenAVX512(SB), NOSPLIT, $0-56
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         src_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
 	VBROADCASTSS fffff0000<>+0(SB), Z0
-	MOVQ         width+48(FP), AX
-	SHLQ         $0x02, AX
-	MOVQ         dst_base+0(FP), CX
-	MOVQ         src_base+24(FP), DX
-	MOVQ         dst_len+8(FP), BX
 
 row:
-	PREFETCHT0 (DX)(AX*8)
-	VMOVUPS    (DX), Z1
+	PREFETCHT0 2048(CX)
+	VMOVUPS    (CX), Z1
 	VPANDD     Z0, Z1, Z2
 	VPSLLD     $0x10, Z1, Z1
-	VMOVUPS    Z1, (CX)
-	VMOVUPS    Z2, 256(CX)
-	PREFETCHT0 64(DX)(AX*8)
-	VMOVUPS    64(DX), Z1
+	VMOVUPS    Z1, (AX)
+	VMOVUPS    Z2, 256(AX)
+	PREFETCHT0 2112(CX)
+	VMOVUPS    64(CX), Z1
 	VPANDD     Z0, Z1, Z2
 	VPSLLD     $0x10, Z1, Z1
-	VMOVUPS    Z1, 64(CX)
-	VMOVUPS    Z2, 320(CX)
-	PREFETCHT0 128(DX)(AX*8)
-	VMOVUPS    128(DX), Z1
+	VMOVUPS    Z1, 64(AX)
+	VMOVUPS    Z2, 320(AX)
+	PREFETCHT0 2176(CX)
+	VMOVUPS    128(CX), Z1
 	VPANDD     Z0, Z1, Z2
 	VPSLLD     $0x10, Z1, Z1
-	VMOVUPS    Z1, 128(CX)
-	VMOVUPS    Z2, 384(CX)
-	PREFETCHT0 192(DX)(AX*8)
-	VMOVUPS    192(DX), Z1
+	VMOVUPS    Z1, 128(AX)
+	VMOVUPS    Z2, 384(AX)
+	PREFETCHT0 2240(CX)
+	VMOVUPS    192(CX), Z1
 	VPANDD     Z0, Z1, Z2
 	VPSLLD     $0x10, Z1, Z1
-	VMOVUPS    Z1, 192(CX)
-	VMOVUPS    Z2, 448(CX)
-	ADDQ       AX, DX
-	ADDQ       $0x00000200, CX
-	SUBQ       $0x00000080, BX
+	VMOVUPS    Z1, 192(AX)
+	VMOVUPS    Z2, 448(AX)
+	ADDQ       $0x00000100, CX
+	ADDQ       $0x00000200, AX
+	SUBQ       $0x00000080, DX
 	JG         row
 	VZEROUPPER
 	RET
@@ -3316,27 +3352,27 @@ TEXT ·maxAVX512(SB), NOSPLIT, $0-28
 	VBROADCASTSS fff800000<>+0(SB), Z0
 	VBROADCASTSS fff800000<>+0(SB), Z1
 	VMOVUPS      Y1, Y1
-	MOVQ         x_base+0(FP), CX
-	MOVQ         x_len+8(FP), DX
-	XORQ         AX, AX
-	SUBQ         $0x10, DX
+	MOVQ         x_base+0(FP), AX
+	MOVQ         x_len+8(FP), CX
+	XORQ         DX, DX
+	SUBQ         $0x10, CX
 	JL           tail
 
 loop:
-	VMOVUPS (CX)(AX*4), Z2
+	VMOVUPS (AX)(DX*4), Z2
 	VMAXPS  Z0, Z2, Z0
-	ADDQ    $0x10, AX
-	SUBQ    $0x10, DX
+	ADDQ    $0x10, DX
+	SUBQ    $0x10, CX
 	JGE     loop
 
 tail:
-	NEGQ      DX
-	CMPQ      DX, $0x10
+	NEGQ      CX
+	CMPQ      CX, $0x10
 	JEQ       done
 	MOVQ      $0x0000ffff, BX
-	SHRXQ     DX, BX, BX
+	SHRXQ     CX, BX, BX
 	KMOVW     BX, K1
-	VMOVUPS.Z (CX)(AX*4), K1, Z2
+	VMOVUPS.Z (AX)(DX*4), K1, Z2
 	VBLENDMPS Z2, Z0, K1, Z3
 	VMAXPS    Z0, Z3, Z0
 
@@ -3361,14 +3397,14 @@ TEXT ·expAVX512(SB), NOSPLIT, $0-36
 	VBROADCASTSS b+28(FP), Z1
 	VBROADCASTSS f00000000<>+0(SB), Z2
 	VMOVUPS      Y2, Y2
-	MOVQ         x_base+0(FP), CX
-	MOVQ         x_len+8(FP), DX
-	XORQ         AX, AX
-	SUBQ         $0x10, DX
+	MOVQ         x_base+0(FP), AX
+	MOVQ         x_len+8(FP), CX
+	XORQ         DX, DX
+	SUBQ         $0x10, CX
 	JL           tail
 
 loop:
-	VMOVUPS       (CX)(AX*4), Z3
+	VMOVUPS       (AX)(DX*4), Z3
 	VFMADD213PS   Z1, Z0, Z3
 	VBROADCASTSS  fc2480000<>+0(SB), Z4
 	VCMPPS        $0x05, Z4, Z3, K1
@@ -3400,22 +3436,22 @@ loop:
 	VBROADCASTSS  f3f800000<>+0(SB), Z7
 	VFMADD213PS   Z7, Z3, Z4
 	VMULPS        Z6, Z4, Z3
-	VMOVUPS       Z3, (CX)(AX*4)
+	VMOVUPS       Z3, (AX)(DX*4)
 	VADDPS        Y2, Y3, Y2
 	VEXTRACTF64X4 $0x01, Z3, Y3
 	VADDPS        Y2, Y3, Y2
-	ADDQ          $0x10, AX
-	SUBQ          $0x10, DX
+	ADDQ          $0x10, DX
+	SUBQ          $0x10, CX
 	JGE           loop
 
 tail:
-	NEGQ          DX
-	CMPQ          DX, $0x10
+	NEGQ          CX
+	CMPQ          CX, $0x10
 	JEQ           done
 	MOVQ          $0x0000ffff, BX
-	SHRXQ         DX, BX, BX
+	SHRXQ         CX, BX, BX
 	KMOVW         BX, K1
-	VMOVUPS.Z     (CX)(AX*4), K1, Z3
+	VMOVUPS.Z     (AX)(DX*4), K1, Z3
 	VFMADD213PS   Z1, Z0, Z3
 	VBROADCASTSS  fc2480000<>+0(SB), Z0
 	VCMPPS        $0x05, Z0, Z3, K2
@@ -3447,7 +3483,7 @@ tail:
 	VBROADCASTSS  f3f800000<>+0(SB), Z4
 	VFMADD213PS   Z4, Z0, Z1
 	VMULPS        Z3, Z1, Z0
-	VMOVUPS       Z0, K1, (CX)(AX*4)
+	VMOVUPS       Z0, K1, (AX)(DX*4)
 	VBROADCASTSS  f00000000<>+0(SB), Z1
 	VBLENDMPS     Z0, Z1, K1, Z5
 	VADDPS        Y2, Y5, Y2
@@ -3468,16 +3504,16 @@ done:
 // func swigluAVX512(y []float32, gate []float32, up []float32)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·swigluAVX512(SB), NOSPLIT, $0-72
-	MOVQ y_base+0(FP), CX
-	MOVQ gate_base+24(FP), DX
-	MOVQ up_base+48(FP), BX
-	MOVQ y_len+8(FP), SI
-	XORQ AX, AX
-	SUBQ $0x10, SI
+	MOVQ y_base+0(FP), AX
+	MOVQ gate_base+24(FP), CX
+	MOVQ up_base+48(FP), DX
+	MOVQ y_len+8(FP), BX
+	XORQ SI, SI
+	SUBQ $0x10, BX
 	JL   tail
 
 loop:
-	VMOVUPS      (DX)(AX*4), Z0
+	VMOVUPS      (CX)(SI*4), Z0
 	VBROADCASTSS f42480000<>+0(SB), Z1
 	VBROADCASTSS f00000000<>+0(SB), Z2
 	VSUBPS       Z0, Z2, Z2
@@ -3517,21 +3553,21 @@ loop:
 	VADDPS       Z1, Z3, Z1
 	VDIVPS       Z1, Z2, Z1
 	VMULPS       Z1, Z0, Z0
-	VMOVUPS      (BX)(AX*4), Z1
+	VMOVUPS      (DX)(SI*4), Z1
 	VMULPS       Z1, Z0, Z0
-	VMOVUPS      Z0, (CX)(AX*4)
-	ADDQ         $0x10, AX
-	SUBQ         $0x10, SI
+	VMOVUPS      Z0, (AX)(SI*4)
+	ADDQ         $0x10, SI
+	SUBQ         $0x10, BX
 	JGE          loop
 
 tail:
-	NEGQ         SI
-	CMPQ         SI, $0x10
+	NEGQ         BX
+	CMPQ         BX, $0x10
 	JEQ          done
 	MOVQ         $0x0000ffff, DI
-	SHRXQ        SI, DI, DI
+	SHRXQ        BX, DI, DI
 	KMOVW        DI, K1
-	VMOVUPS.Z    (DX)(AX*4), K1, Z0
+	VMOVUPS.Z    (CX)(SI*4), K1, Z0
 	VBROADCASTSS f42480000<>+0(SB), Z1
 	VBROADCASTSS f00000000<>+0(SB), Z2
 	VSUBPS       Z0, Z2, Z2
@@ -3571,9 +3607,9 @@ tail:
 	VADDPS       Z1, Z3, Z1
 	VDIVPS       Z1, Z2, Z1
 	VMULPS       Z1, Z0, Z0
-	VMOVUPS.Z    (BX)(AX*4), K1, Z1
+	VMOVUPS.Z    (DX)(SI*4), K1, Z1
 	VMULPS       Z1, Z0, Z0
-	VMOVUPS      Z0, K1, (CX)(AX*4)
+	VMOVUPS      Z0, K1, (AX)(SI*4)
 
 done:
 	VZEROUPPER
@@ -3582,19 +3618,19 @@ done:
 // func swigluBackwardAVX512(dGate []float32, dUp []float32, dy []float32, gate []float32, up []float32)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·swigluBackwardAVX512(SB), NOSPLIT, $0-120
-	MOVQ dGate_base+0(FP), CX
-	MOVQ dUp_base+24(FP), DX
-	MOVQ dy_base+48(FP), BX
-	MOVQ gate_base+72(FP), SI
-	MOVQ up_base+96(FP), DI
-	MOVQ dGate_len+8(FP), R8
-	XORQ AX, AX
-	SUBQ $0x10, R8
+	MOVQ dGate_base+0(FP), AX
+	MOVQ dUp_base+24(FP), CX
+	MOVQ dy_base+48(FP), DX
+	MOVQ gate_base+72(FP), BX
+	MOVQ up_base+96(FP), SI
+	MOVQ dGate_len+8(FP), DI
+	XORQ R8, R8
+	SUBQ $0x10, DI
 	JL   tail
 
 loop:
-	VMOVUPS      (SI)(AX*4), Z0
-	VMOVUPS      (BX)(AX*4), Z1
+	VMOVUPS      (BX)(R8*4), Z0
+	VMOVUPS      (DX)(R8*4), Z1
 	VBROADCASTSS f42480000<>+0(SB), Z2
 	VBROADCASTSS f00000000<>+0(SB), Z3
 	VSUBPS       Z0, Z3, Z3
@@ -3635,27 +3671,27 @@ loop:
 	VDIVPS       Z2, Z3, Z2
 	VMULPS       Z2, Z0, Z0
 	VMULPS       Z0, Z1, Z3
-	VMOVUPS      Z3, (DX)(AX*4)
-	VMOVUPS      (DI)(AX*4), Z3
+	VMOVUPS      Z3, (CX)(R8*4)
+	VMOVUPS      (SI)(R8*4), Z3
 	VMULPS       Z3, Z1, Z1
 	VBROADCASTSS f3f800000<>+0(SB), Z3
 	VSUBPS       Z2, Z3, Z3
 	VFMADD231PS  Z0, Z3, Z2
 	VMULPS       Z2, Z1, Z0
-	VMOVUPS      Z0, (CX)(AX*4)
-	ADDQ         $0x10, AX
-	SUBQ         $0x10, R8
+	VMOVUPS      Z0, (AX)(R8*4)
+	ADDQ         $0x10, R8
+	SUBQ         $0x10, DI
 	JGE          loop
 
 tail:
-	NEGQ         R8
-	CMPQ         R8, $0x10
+	NEGQ         DI
+	CMPQ         DI, $0x10
 	JEQ          done
 	MOVQ         $0x0000ffff, R9
-	SHRXQ        R8, R9, R9
+	SHRXQ        DI, R9, R9
 	KMOVW        R9, K1
-	VMOVUPS.Z    (SI)(AX*4), K1, Z0
-	VMOVUPS.Z    (BX)(AX*4), K1, Z1
+	VMOVUPS.Z    (BX)(R8*4), K1, Z0
+	VMOVUPS.Z    (DX)(R8*4), K1, Z1
 	VBROADCASTSS f42480000<>+0(SB), Z2
 	VBROADCASTSS f00000000<>+0(SB), Z3
 	VSUBPS       Z0, Z3, Z3
@@ -3696,14 +3732,14 @@ tail:
 	VDIVPS       Z2, Z3, Z2
 	VMULPS       Z2, Z0, Z0
 	VMULPS       Z0, Z1, Z3
-	VMOVUPS      Z3, K1, (DX)(AX*4)
-	VMOVUPS.Z    (DI)(AX*4), K1, Z3
+	VMOVUPS      Z3, K1, (CX)(R8*4)
+	VMOVUPS.Z    (SI)(R8*4), K1, Z3
 	VMULPS       Z3, Z1, Z1
 	VBROADCASTSS f3f800000<>+0(SB), Z3
 	VSUBPS       Z2, Z3, Z3
 	VFMADD231PS  Z0, Z3, Z2
 	VMULPS       Z2, Z1, Z0
-	VMOVUPS      Z0, K1, (CX)(AX*4)
+	VMOVUPS      Z0, K1, (AX)(R8*4)
 
 done:
 	VZEROUPPER
@@ -3712,15 +3748,15 @@ done:
 // func geluTanhAVX512(y []float32, x []float32)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·geluTanhAVX512(SB), NOSPLIT, $0-48
-	MOVQ y_base+0(FP), CX
-	MOVQ x_base+24(FP), DX
-	MOVQ y_len+8(FP), BX
-	XORQ AX, AX
-	SUBQ $0x10, BX
+	MOVQ y_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ y_len+8(FP), DX
+	XORQ BX, BX
+	SUBQ $0x10, DX
 	JL   tail
 
 loop:
-	VMOVUPS      (DX)(AX*4), Z0
+	VMOVUPS      (CX)(BX*4), Z0
 	VMULPS       Z0, Z0, Z1
 	VBROADCASTSS f3d922279<>+0(SB), Z2
 	VBROADCASTSS f3fcc422a<>+0(SB), Z3
@@ -3765,19 +3801,19 @@ loop:
 	VADDPS       Z1, Z3, Z1
 	VDIVPS       Z1, Z2, Z1
 	VMULPS       Z1, Z0, Z0
-	VMOVUPS      Z0, (CX)(AX*4)
-	ADDQ         $0x10, AX
-	SUBQ         $0x10, BX
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x10, BX
+	SUBQ         $0x10, DX
 	JGE          loop
 
 tail:
-	NEGQ         BX
-	CMPQ         BX, $0x10
+	NEGQ         DX
+	CMPQ         DX, $0x10
 	JEQ          done
 	MOVQ         $0x0000ffff, SI
-	SHRXQ        BX, SI, SI
+	SHRXQ        DX, SI, SI
 	KMOVW        SI, K1
-	VMOVUPS.Z    (DX)(AX*4), K1, Z0
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
 	VMULPS       Z0, Z0, Z1
 	VBROADCASTSS f3d922279<>+0(SB), Z2
 	VBROADCASTSS f3fcc422a<>+0(SB), Z3
@@ -3822,7 +3858,7 @@ tail:
 	VADDPS       Z1, Z3, Z1
 	VDIVPS       Z1, Z2, Z1
 	VMULPS       Z1, Z0, Z0
-	VMOVUPS      Z0, K1, (CX)(AX*4)
+	VMOVUPS      Z0, K1, (AX)(BX*4)
 
 done:
 	VZEROUPPER
@@ -3831,16 +3867,16 @@ done:
 // func geluTanhBackwardAVX512(dx []float32, dy []float32, x []float32)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·geluTanhBackwardAVX512(SB), NOSPLIT, $0-72
-	MOVQ dx_base+0(FP), CX
-	MOVQ dy_base+24(FP), DX
-	MOVQ x_base+48(FP), BX
-	MOVQ dx_len+8(FP), SI
-	XORQ AX, AX
-	SUBQ $0x10, SI
+	MOVQ dx_base+0(FP), AX
+	MOVQ dy_base+24(FP), CX
+	MOVQ x_base+48(FP), DX
+	MOVQ dx_len+8(FP), BX
+	XORQ SI, SI
+	SUBQ $0x10, BX
 	JL   tail
 
 loop:
-	VMOVUPS      (BX)(AX*4), Z0
+	VMOVUPS      (DX)(SI*4), Z0
 	VMULPS       Z0, Z0, Z1
 	VBROADCASTSS f3d922279<>+0(SB), Z2
 	VBROADCASTSS f3fcc422a<>+0(SB), Z3
@@ -3889,24 +3925,24 @@ loop:
 	VBROADCASTSS f3fcc422a<>+0(SB), Z4
 	VFMADD213PS  Z4, Z1, Z3
 	VMULPS       Z3, Z0, Z0
-	VMOVUPS      (DX)(AX*4), Z1
+	VMOVUPS      (CX)(SI*4), Z1
 	VBROADCASTSS f3f800000<>+0(SB), Z3
 	VSUBPS       Z2, Z3, Z3
 	VFMADD231PS  Z0, Z3, Z2
 	VMULPS       Z2, Z1, Z0
-	VMOVUPS      Z0, (CX)(AX*4)
-	ADDQ         $0x10, AX
-	SUBQ         $0x10, SI
+	VMOVUPS      Z0, (AX)(SI*4)
+	ADDQ         $0x10, SI
+	SUBQ         $0x10, BX
 	JGE          loop
 
 tail:
-	NEGQ         SI
-	CMPQ         SI, $0x10
+	NEGQ         BX
+	CMPQ         BX, $0x10
 	JEQ          done
 	MOVQ         $0x0000ffff, DI
-	SHRXQ        SI, DI, DI
+	SHRXQ        BX, DI, DI
 	KMOVW        DI, K1
-	VMOVUPS.Z    (BX)(AX*4), K1, Z0
+	VMOVUPS.Z    (DX)(SI*4), K1, Z0
 	VMULPS       Z0, Z0, Z1
 	VBROADCASTSS f3d922279<>+0(SB), Z2
 	VBROADCASTSS f3fcc422a<>+0(SB), Z3
@@ -3955,12 +3991,12 @@ tail:
 	VBROADCASTSS f3fcc422a<>+0(SB), Z4
 	VFMADD213PS  Z4, Z1, Z3
 	VMULPS       Z3, Z0, Z0
-	VMOVUPS.Z    (DX)(AX*4), K1, Z1
+	VMOVUPS.Z    (CX)(SI*4), K1, Z1
 	VBROADCASTSS f3f800000<>+0(SB), Z3
 	VSUBPS       Z2, Z3, Z3
 	VFMADD231PS  Z0, Z3, Z2
 	VMULPS       Z2, Z1, Z0
-	VMOVUPS      Z0, K1, (CX)(AX*4)
+	VMOVUPS      Z0, K1, (AX)(SI*4)
 
 done:
 	VZEROUPPER
@@ -3969,15 +4005,15 @@ done:
 // func geluAVX512(y []float32, x []float32)
 // Requires: AVX, AVX512F, BMI2
 TEXT ·geluAVX512(SB), NOSPLIT, $0-48
-	MOVQ y_base+0(FP), CX
-	MOVQ x_base+24(FP), DX
-	MOVQ y_len+8(FP), BX
-	XORQ AX, AX
-	SUBQ $0x10, BX
+	MOVQ y_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ y_len+8(FP), DX
+	XORQ BX, BX
+	SUBQ $0x10, DX
 	JL   tail
 
 loop:
-	VMOVUPS      (DX)(AX*4), Z0
+	VMOVUPS      (CX)(BX*4), Z0
 	VBROADCASTSS f00000000<>+0(SB), Z1
 	VSUBPS       Z0, Z1, Z1
 	VMAXPS       Z0, Z1, Z1
@@ -4036,19 +4072,19 @@ loop:
 	VBROADCASTSS f00000000<>+0(SB), Z3
 	VMAXPS       Z0, Z3, Z0
 	VFMADD231PS  Z1, Z2, Z0
-	VMOVUPS      Z0, (CX)(AX*4)
-	ADDQ         $0x10, AX
-	SUBQ         $0x10, BX
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x10, BX
+	SUBQ         $0x10, DX
 	JGE          loop
 
 tail:
-	NEGQ         BX
-	CMPQ         BX, $0x10
+	NEGQ         DX
+	CMPQ         DX, $0x10
 	JEQ          done
 	MOVQ         $0x0000ffff, SI
-	SHRXQ        BX, SI, SI
+	SHRXQ        DX, SI, SI
 	KMOVW        SI, K1
-	VMOVUPS.Z    (DX)(AX*4), K1, Z0
+	VMOVUPS.Z    (CX)(BX*4), K1, Z0
 	VBROADCASTSS f00000000<>+0(SB), Z1
 	VSUBPS       Z0, Z1, Z1
 	VMAXPS       Z0, Z1, Z1
@@ -4107,7 +4143,7 @@ tail:
 	VBROADCASTSS f00000000<>+0(SB), Z3
 	VMAXPS       Z0, Z3, Z0
 	VFMADD231PS  Z1, Z2, Z0
-	VMOVUPS      Z0, K1, (CX)(AX*4)
+	VMOVUPS      Z0, K1, (AX)(BX*4)
 
 done:
 	VZEROUPPER
@@ -4118,30 +4154,30 @@ done:
 TEXT ·affineAVX2(SB), NOSPLIT, $0-56
 	VBROADCASTSS a+48(FP), Y0
 	VBROADCASTSS b+52(FP), Y1
-	MOVQ         dst_base+0(FP), CX
-	MOVQ         x_base+24(FP), DX
-	MOVQ         dst_len+8(FP), BX
-	XORQ         AX, AX
-	SUBQ         $0x08, BX
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	XORQ         BX, BX
+	SUBQ         $0x08, DX
 	JL           tail
 
 loop:
-	VMOVUPS     (DX)(AX*4), Y2
+	VMOVUPS     (CX)(BX*4), Y2
 	VFMADD213PS Y1, Y0, Y2
-	VMOVUPS     Y2, (CX)(AX*4)
-	ADDQ        $0x08, AX
-	SUBQ        $0x08, BX
+	VMOVUPS     Y2, (AX)(BX*4)
+	ADDQ        $0x08, BX
+	SUBQ        $0x08, DX
 	JGE         loop
 
 tail:
-	NEGQ        BX
-	CMPQ        BX, $0x08
+	NEGQ        DX
+	CMPQ        DX, $0x08
 	JEQ         done
 	LEAQ        masks<>+0(SB), SI
-	VMOVUPS     (SI)(BX*4), Y2
-	VMASKMOVPS  (DX)(AX*4), Y2, Y3
+	VMOVUPS     (SI)(DX*4), Y2
+	VMASKMOVPS  (CX)(BX*4), Y2, Y3
 	VFMADD213PS Y1, Y0, Y3
-	VMASKMOVPS  Y3, Y2, (CX)(AX*4)
+	VMASKMOVPS  Y3, Y2, (AX)(BX*4)
 
 done:
 	VZEROUPPER
@@ -4151,32 +4187,32 @@ done:
 // Requires: AVX, FMA3
 TEXT ·axpyAVX2(SB), NOSPLIT, $0-52
 	VBROADCASTSS a+48(FP), Y0
-	MOVQ         dst_base+0(FP), CX
-	MOVQ         x_base+24(FP), DX
-	MOVQ         dst_len+8(FP), BX
-	XORQ         AX, AX
-	SUBQ         $0x08, BX
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         dst_len+8(FP), DX
+	XORQ         BX, BX
+	SUBQ         $0x08, DX
 	JL           tail
 
 loop:
-	VMOVUPS     (DX)(AX*4), Y1
-	VMOVUPS     (CX)(AX*4), Y2
+	VMOVUPS     (CX)(BX*4), Y1
+	VMOVUPS     (AX)(BX*4), Y2
 	VFMADD231PS Y1, Y0, Y2
-	VMOVUPS     Y2, (CX)(AX*4)
-	ADDQ        $0x08, AX
-	SUBQ        $0x08, BX
+	VMOVUPS     Y2, (AX)(BX*4)
+	ADDQ        $0x08, BX
+	SUBQ        $0x08, DX
 	JGE         loop
 
 tail:
-	NEGQ        BX
-	CMPQ        BX, $0x08
+	NEGQ        DX
+	CMPQ        DX, $0x08
 	JEQ         done
 	LEAQ        masks<>+0(SB), SI
-	VMOVUPS     (SI)(BX*4), Y1
-	VMASKMOVPS  (DX)(AX*4), Y1, Y2
-	VMASKMOVPS  (CX)(AX*4), Y1, Y3
+	VMOVUPS     (SI)(DX*4), Y1
+	VMASKMOVPS  (CX)(BX*4), Y1, Y2
+	VMASKMOVPS  (AX)(BX*4), Y1, Y3
 	VFMADD231PS Y2, Y0, Y3
-	VMASKMOVPS  Y3, Y1, (CX)(AX*4)
+	VMASKMOVPS  Y3, Y1, (AX)(BX*4)
 
 done:
 	VZEROUPPER
@@ -4187,35 +4223,35 @@ done:
 TEXT ·mulAffineAVX2(SB), NOSPLIT, $0-80
 	VBROADCASTSS a+72(FP), Y0
 	VBROADCASTSS b+76(FP), Y1
-	MOVQ         dst_base+0(FP), CX
-	MOVQ         x_base+24(FP), DX
-	MOVQ         y_base+48(FP), BX
-	MOVQ         dst_len+8(FP), SI
-	XORQ         AX, AX
-	SUBQ         $0x08, SI
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	MOVQ         y_base+48(FP), DX
+	MOVQ         dst_len+8(FP), BX
+	XORQ         SI, SI
+	SUBQ         $0x08, BX
 	JL           tail
 
 loop:
-	VMOVUPS     (DX)(AX*4), Y2
-	VMOVUPS     (BX)(AX*4), Y3
+	VMOVUPS     (CX)(SI*4), Y2
+	VMOVUPS     (DX)(SI*4), Y3
 	VFMADD213PS Y1, Y0, Y3
 	VMULPS      Y3, Y2, Y2
-	VMOVUPS     Y2, (CX)(AX*4)
-	ADDQ        $0x08, AX
-	SUBQ        $0x08, SI
+	VMOVUPS     Y2, (AX)(SI*4)
+	ADDQ        $0x08, SI
+	SUBQ        $0x08, BX
 	JGE         loop
 
 tail:
-	NEGQ        SI
-	CMPQ        SI, $0x08
+	NEGQ        BX
+	CMPQ        BX, $0x08
 	JEQ         done
 	LEAQ        masks<>+0(SB), DI
-	VMOVUPS     (DI)(SI*4), Y2
-	VMASKMOVPS  (DX)(AX*4), Y2, Y3
-	VMASKMOVPS  (BX)(AX*4), Y2, Y4
+	VMOVUPS     (DI)(BX*4), Y2
+	VMASKMOVPS  (CX)(SI*4), Y2, Y3
+	VMASKMOVPS  (DX)(SI*4), Y2, Y4
 	VFMADD213PS Y1, Y0, Y4
 	VMULPS      Y4, Y3, Y0
-	VMASKMOVPS  Y0, Y2, (CX)(AX*4)
+	VMASKMOVPS  Y0, Y2, (AX)(SI*4)
 
 done:
 	VZEROUPPER
@@ -4224,35 +4260,35 @@ done:
 // func mulAddAVX2(dst []float32, x []float32, y []float32)
 // Requires: AVX, FMA3
 TEXT ·mulAddAVX2(SB), NOSPLIT, $0-72
-	MOVQ dst_base+0(FP), CX
-	MOVQ x_base+24(FP), DX
-	MOVQ y_base+48(FP), BX
-	MOVQ dst_len+8(FP), SI
-	XORQ AX, AX
-	SUBQ $0x08, SI
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ y_base+48(FP), DX
+	MOVQ dst_len+8(FP), BX
+	XORQ SI, SI
+	SUBQ $0x08, BX
 	JL   tail
 
 loop:
-	VMOVUPS     (DX)(AX*4), Y0
-	VMOVUPS     (BX)(AX*4), Y1
-	VMOVUPS     (CX)(AX*4), Y2
+	VMOVUPS     (CX)(SI*4), Y0
+	VMOVUPS     (DX)(SI*4), Y1
+	VMOVUPS     (AX)(SI*4), Y2
 	VFMADD231PS Y0, Y1, Y2
-	VMOVUPS     Y2, (CX)(AX*4)
-	ADDQ        $0x08, AX
-	SUBQ        $0x08, SI
+	VMOVUPS     Y2, (AX)(SI*4)
+	ADDQ        $0x08, SI
+	SUBQ        $0x08, BX
 	JGE         loop
 
 tail:
-	NEGQ        SI
-	CMPQ        SI, $0x08
+	NEGQ        BX
+	CMPQ        BX, $0x08
 	JEQ         done
 	LEAQ        masks<>+0(SB), DI
-	VMOVUPS     (DI)(SI*4), Y0
-	VMASKMOVPS  (DX)(AX*4), Y0, Y1
-	VMASKMOVPS  (BX)(AX*4), Y0, Y2
-	VMASKMOVPS  (CX)(AX*4), Y0, Y3
+	VMOVUPS     (DI)(BX*4), Y0
+	VMASKMOVPS  (CX)(SI*4), Y0, Y1
+	VMASKMOVPS  (DX)(SI*4), Y0, Y2
+	VMASKMOVPS  (AX)(SI*4), Y0, Y3
 	VFMADD231PS Y1, Y2, Y3
-	VMASKMOVPS  Y3, Y0, (CX)(AX*4)
+	VMASKMOVPS  Y3, Y0, (AX)(SI*4)
 
 done:
 	VZEROUPPER
@@ -4262,52 +4298,52 @@ done:
 // Requires: AVX
 TEXT ·rotateAVX2(SB), NOSPLIT, $0-100
 	VBROADCASTSS sign+96(FP), Y0
-	MOVQ         x_base+0(FP), CX
-	MOVQ         y_base+24(FP), DX
-	MOVQ         cos_base+48(FP), BX
-	MOVQ         sin_base+72(FP), SI
-	MOVQ         x_len+8(FP), DI
-	XORQ         AX, AX
-	SUBQ         $0x08, DI
+	MOVQ         x_base+0(FP), AX
+	MOVQ         y_base+24(FP), CX
+	MOVQ         cos_base+48(FP), DX
+	MOVQ         sin_base+72(FP), BX
+	MOVQ         x_len+8(FP), SI
+	XORQ         DI, DI
+	SUBQ         $0x08, SI
 	JL           tail
 
 loop:
-	VMOVUPS (CX)(AX*4), Y1
-	VMOVUPS (DX)(AX*4), Y2
-	VMOVUPS (BX)(AX*4), Y3
-	VMOVUPS (SI)(AX*4), Y4
+	VMOVUPS (AX)(DI*4), Y1
+	VMOVUPS (CX)(DI*4), Y2
+	VMOVUPS (DX)(DI*4), Y3
+	VMOVUPS (BX)(DI*4), Y4
 	VMULPS  Y0, Y4, Y4
 	VMULPS  Y3, Y1, Y5
 	VMULPS  Y4, Y2, Y6
 	VSUBPS  Y6, Y5, Y5
-	VMOVUPS Y5, (CX)(AX*4)
+	VMOVUPS Y5, (AX)(DI*4)
 	VMULPS  Y3, Y2, Y2
 	VMULPS  Y4, Y1, Y1
 	VADDPS  Y1, Y2, Y1
-	VMOVUPS Y1, (DX)(AX*4)
-	ADDQ    $0x08, AX
-	SUBQ    $0x08, DI
+	VMOVUPS Y1, (CX)(DI*4)
+	ADDQ    $0x08, DI
+	SUBQ    $0x08, SI
 	JGE     loop
 
 tail:
-	NEGQ       DI
-	CMPQ       DI, $0x08
+	NEGQ       SI
+	CMPQ       SI, $0x08
 	JEQ        done
 	LEAQ       masks<>+0(SB), R8
-	VMOVUPS    (R8)(DI*4), Y1
-	VMASKMOVPS (CX)(AX*4), Y1, Y2
-	VMASKMOVPS (DX)(AX*4), Y1, Y3
-	VMASKMOVPS (BX)(AX*4), Y1, Y4
-	VMASKMOVPS (SI)(AX*4), Y1, Y5
+	VMOVUPS    (R8)(SI*4), Y1
+	VMASKMOVPS (AX)(DI*4), Y1, Y2
+	VMASKMOVPS (CX)(DI*4), Y1, Y3
+	VMASKMOVPS (DX)(DI*4), Y1, Y4
+	VMASKMOVPS (BX)(DI*4), Y1, Y5
 	VMULPS     Y0, Y5, Y0
 	VMULPS     Y4, Y2, Y5
 	VMULPS     Y0, Y3, Y6
 	VSUBPS     Y6, Y5, Y5
-	VMASKMOVPS Y5, Y1, (CX)(AX*4)
+	VMASKMOVPS Y5, Y1, (AX)(DI*4)
 	VMULPS     Y4, Y3, Y3
 	VMULPS     Y0, Y2, Y0
 	VADDPS     Y0, Y3, Y0
-	VMASKMOVPS Y0, Y1, (DX)(AX*4)
+	VMASKMOVPS Y0, Y1, (CX)(DI*4)
 
 done:
 	VZEROUPPER
@@ -4317,26 +4353,26 @@ done:
 // Requires: AVX, SSE
 TEXT ·sumAVX2(SB), NOSPLIT, $0-28
 	VBROADCASTSS f00000000<>+0(SB), Y0
-	MOVQ         x_base+0(FP), CX
-	MOVQ         x_len+8(FP), DX
-	XORQ         AX, AX
-	SUBQ         $0x08, DX
+	MOVQ         x_base+0(FP), AX
+	MOVQ         x_len+8(FP), CX
+	XORQ         DX, DX
+	SUBQ         $0x08, CX
 	JL           tail
 
 loop:
-	VMOVUPS (CX)(AX*4), Y1
+	VMOVUPS (AX)(DX*4), Y1
 	VADDPS  Y1, Y0, Y0
-	ADDQ    $0x08, AX
-	SUBQ    $0x08, DX
+	ADDQ    $0x08, DX
+	SUBQ    $0x08, CX
 	JGE     loop
 
 tail:
-	NEGQ       DX
-	CMPQ       DX, $0x08
+	NEGQ       CX
+	CMPQ       CX, $0x08
 	JEQ        done
 	LEAQ       masks<>+0(SB), BX
-	VMOVUPS    (BX)(DX*4), Y1
-	VMASKMOVPS (CX)(AX*4), Y1, Y1
+	VMOVUPS    (BX)(CX*4), Y1
+	VMASKMOVPS (AX)(DX*4), Y1, Y1
 	VADDPS     Y1, Y0, Y0
 
 done:
@@ -4354,29 +4390,29 @@ done:
 // Requires: AVX, FMA3, SSE
 TEXT ·dotAVX2(SB), NOSPLIT, $0-52
 	VBROADCASTSS f00000000<>+0(SB), Y0
-	MOVQ         x_base+0(FP), CX
-	MOVQ         y_base+24(FP), DX
-	MOVQ         x_len+8(FP), BX
-	XORQ         AX, AX
-	SUBQ         $0x08, BX
+	MOVQ         x_base+0(FP), AX
+	MOVQ         y_base+24(FP), CX
+	MOVQ         x_len+8(FP), DX
+	XORQ         BX, BX
+	SUBQ         $0x08, DX
 	JL           tail
 
 loop:
-	VMOVUPS     (CX)(AX*4), Y1
-	VMOVUPS     (DX)(AX*4), Y2
+	VMOVUPS     (AX)(BX*4), Y1
+	VMOVUPS     (CX)(BX*4), Y2
 	VFMADD231PS Y1, Y2, Y0
-	ADDQ        $0x08, AX
-	SUBQ        $0x08, BX
+	ADDQ        $0x08, BX
+	SUBQ        $0x08, DX
 	JGE         loop
 
 tail:
-	NEGQ        BX
-	CMPQ        BX, $0x08
+	NEGQ        DX
+	CMPQ        DX, $0x08
 	JEQ         done
 	LEAQ        masks<>+0(SB), SI
-	VMOVUPS     (SI)(BX*4), Y1
-	VMASKMOVPS  (CX)(AX*4), Y1, Y2
-	VMASKMOVPS  (DX)(AX*4), Y1, Y1
+	VMOVUPS     (SI)(DX*4), Y1
+	VMASKMOVPS  (AX)(BX*4), Y1, Y2
+	VMASKMOVPS  (CX)(BX*4), Y1, Y1
 	VFMADD231PS Y2, Y1, Y0
 
 done:
@@ -6736,36 +6772,36 @@ loop:
 // Requires: AVX, AVX512BW, AVX512F, AVX512VL, BMI2
 TEXT ·narrowAVX512(SB), NOSPLIT, $0-48
 	MOVQ dst_base+0(FP), AX
-	MOVQ src_base+24(FP), DX
-	MOVQ src_len+32(FP), BX
-	XORQ CX, CX
-	SUBQ $0x10, BX
+	MOVQ src_base+24(FP), CX
+	MOVQ src_len+32(FP), DX
+	XORQ BX, BX
+	SUBQ $0x10, DX
 	JL   tail
 
 loop:
-	VMOVUPS   (DX)(CX*4), Z0
+	VMOVUPS   (CX)(BX*4), Z0
 	VMOVAPS   Z0, Z30
 	VMOVAPS   Z0, Z31
 	LONG      $0x40070262
 	WORD      $0xf672
-	VMOVDQU16 Y30, (AX)(CX*2)
-	ADDQ      $0x10, CX
-	SUBQ      $0x10, BX
+	VMOVDQU16 Y30, (AX)(BX*2)
+	ADDQ      $0x10, BX
+	SUBQ      $0x10, DX
 	JGE       loop
 
 tail:
-	NEGQ      BX
-	CMPQ      BX, $0x10
+	NEGQ      DX
+	CMPQ      DX, $0x10
 	JEQ       done
 	MOVQ      $0x0000ffff, SI
-	SHRXQ     BX, SI, SI
+	SHRXQ     DX, SI, SI
 	KMOVW     SI, K1
-	VMOVUPS.Z (DX)(CX*4), K1, Z0
+	VMOVUPS.Z (CX)(BX*4), K1, Z0
 	VMOVAPS   Z0, Z30
 	VMOVAPS   Z0, Z31
 	LONG      $0x40070262
 	WORD      $0xf672
-	VMOVDQU16 Y30, K1, (AX)(CX*2)
+	VMOVDQU16 Y30, K1, (AX)(BX*2)
 
 done:
 	VZEROUPPER
@@ -6775,42 +6811,42 @@ done:
 // Requires: AVX, AVX512BW, AVX512F, BMI2
 TEXT ·interleaveAVX512(SB), NOSPLIT, $0-72
 	VMOVUPS alternate<>+0(SB), Z0
-	MOVQ    dst_base+0(FP), CX
-	MOVQ    x_base+24(FP), DX
-	MOVQ    y_base+48(FP), BX
-	MOVQ    dst_len+8(FP), SI
-	XORQ    AX, AX
-	SUBQ    $0x10, SI
+	MOVQ    dst_base+0(FP), AX
+	MOVQ    x_base+24(FP), CX
+	MOVQ    y_base+48(FP), DX
+	MOVQ    dst_len+8(FP), BX
+	XORQ    SI, SI
+	SUBQ    $0x10, BX
 	JL      tail
 
 loop:
-	VMOVUPS (DX)(AX*4), Z2
-	VMOVUPS (BX)(AX*4), Z1
+	VMOVUPS (CX)(SI*4), Z2
+	VMOVUPS (DX)(SI*4), Z1
 	VMOVAPS Z2, Z30
 	VMOVAPS Z1, Z31
 	LONG    $0x40070262
 	WORD    $0xf672
 	VPERMW  Z30, Z0, Z1
-	VMOVUPS Z1, (CX)(AX*4)
-	ADDQ    $0x10, AX
-	SUBQ    $0x10, SI
+	VMOVUPS Z1, (AX)(SI*4)
+	ADDQ    $0x10, SI
+	SUBQ    $0x10, BX
 	JGE     loop
 
 tail:
-	NEGQ      SI
-	CMPQ      SI, $0x10
+	NEGQ      BX
+	CMPQ      BX, $0x10
 	JEQ       done
 	MOVQ      $0x0000ffff, DI
-	SHRXQ     SI, DI, DI
+	SHRXQ     BX, DI, DI
 	KMOVW     DI, K1
-	VMOVUPS.Z (DX)(AX*4), K1, Z2
-	VMOVUPS.Z (BX)(AX*4), K1, Z1
+	VMOVUPS.Z (CX)(SI*4), K1, Z2
+	VMOVUPS.Z (DX)(SI*4), K1, Z1
 	VMOVAPS   Z2, Z30
 	VMOVAPS   Z1, Z31
 	LONG      $0x40070262
 	WORD      $0xf672
 	VPERMW    Z30, Z0, Z0
-	VMOVUPS   Z0, K1, (CX)(AX*4)
+	VMOVUPS   Z0, K1, (AX)(SI*4)
 
 done:
 	VZEROUPPER

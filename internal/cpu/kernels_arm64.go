@@ -8,7 +8,7 @@ const neonWidth = 16
 func accelerated() []*kernels {
 	neon := portable()
 	neon.name, neon.width, neon.tile = "neon", neonWidth, tileNEON
-	neon.pairTile, neon.gather = nil, gatherGo(neonWidth)
+	neon.pairTile = nil
 	return []*kernels{neon}
 }
 

@@ -6,15 +6,9 @@ package cpu
 // join returns the rows of first and then of second.
 func (w *worker) join(first, second view) view {
 	out := w.scratch.matrix(first.rows+second.rows, second.cols)
-	copyRows(out.slice(0, first.rows), first)
-	copyRows(out.slice(first.rows, second.rows), second)
+	w.copyRows(out.slice(0, first.rows), first)
+	w.copyRows(out.slice(first.rows, second.rows), second)
 	return out
-}
-
-func copyRows(dst, src view) {
-	for i := range dst.rows {
-		copy(dst.row(i), src.row(i))
-	}
 }
 
 // operand packs v as a right-hand side.

@@ -32,16 +32,16 @@ func (w *worker) pack(src view) packed {
 	p := w.newPacked(src.rows, src.cols)
 	for col := 0; col < src.cols; col += p.width {
 		from := src.columns(col, min(p.width, src.cols-col))
-		to := p.panel(col / p.width)
-		if from.cols == p.width {
-			w.gather(to, from.data[:(from.rows-1)*from.stride+from.cols], from.stride)
-			continue
-		}
-		for i := range from.rows {
-			copy(to[i*p.width:], from.row(i))
-		}
+		w.copyRows(view{p.panel(col / p.width), from.rows, from.cols, p.width}, from)
 	}
 	return p
+}
+
+// copyRows fills dst from the first rows of src.
+func (w *worker) copyRows(dst, src view) {
+	if rows, cols := dst.rows, dst.cols; rows > 0 {
+		w.move(dst.data[:(rows-1)*dst.stride+cols], src.data[:(rows-1)*src.stride+cols], dst.stride, src.stride, rows, cols)
+	}
 }
 
 // packTransposed stores the rows of src as the columns of p from the given one on.

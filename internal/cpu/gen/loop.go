@@ -89,12 +89,20 @@ func maskOff(n reg.Register) reg.Register {
 
 // loop runs body over the length of the first of the named slice parameters.
 func loop(body func(step), slices ...string) {
-	lanes := Imm(uint64(target.lanes()))
-	s := step{slices: map[string]reg.Register{}, index: GP64()}
-	for _, name := range slices {
-		s.slices[name] = Load(Param(name).Base(), GP64())
+	loopOver(loadSlices(slices...), Load(Param(slices[0]).Len(), GP64()), body)
+}
+
+func loadSlices(params ...string) map[string]reg.Register {
+	slices := map[string]reg.Register{}
+	for _, name := range params {
+		slices[name] = Load(Param(name).Base(), GP64())
 	}
-	left := Load(Param(slices[0]).Len(), GP64())
+	return slices
+}
+
+// loopOver runs body over as many values as left holds, and spoils left.
+func loopOver(slices map[string]reg.Register, left reg.Register, body func(step)) {
+	lanes, s := Imm(uint64(target.lanes())), step{slices: slices, index: GP64()}
 	XORQ(s.index, s.index)
 	SUBQ(lanes, left)
 	JL(LabelRef("tail"))

@@ -11,7 +11,7 @@ func main() {
 		tile("tile", target.vectors, fused)
 		limit("limit", fused, 1)
 		transpose()
-		gather()
+		move()
 		widen()
 		maximum()
 		exponentials()

@@ -55,39 +55,44 @@ func transpose() {
 	finish()
 }
 
-// eachPanelRow calls move for each vector of each row that it reads from src.
-// It writes so many rows of dst for each, until dst is full.
-func eachPanelRow(srcRow reg.Register, rowsOut int, move func(v vector, to Mem)) {
-	dst, src := Load(Param("dst").Base(), GP64()), Load(Param("src").Base(), GP64())
-	left := Load(Param("dst").Len(), GP64())
+// move fetches eight rows ahead.
+func move() {
+	text("move", "func(dst, src []float32, dstRow, srcRow, rows, cols int)")
+	dstRow, srcRow, rows := bytesOf("dstRow"), bytesOf("srcRow"), Load(Param("rows"), GP64())
+	slices := loadSlices("dst", "src")
 	Label("row")
-	for j := range target.vectors {
-		at, v := j*target.bytes, target.virtual()
-		if at%cacheLine == 0 {
-			PREFETCHT0(Mem{Base: src, Index: srcRow, Scale: 8, Disp: at})
-		}
-		VMOVUPS(Mem{Base: src, Disp: at}, v)
-		move(v, Mem{Base: dst, Disp: at})
-	}
-	ADDQ(srcRow, src)
-	ADDQ(U32(rowsOut*target.vectors*target.bytes), dst)
-	SUBQ(U32(rowsOut*target.vectors*target.lanes()), left)
+	loopOver(slices, Load(Param("cols"), GP64()), func(s step) {
+		ahead := GP64()
+		LEAQ(s.at("src"), ahead)
+		PREFETCHT0(Mem{Base: ahead, Index: srcRow, Scale: 8})
+		s.store("dst", s.load("src"))
+	})
+	ADDQ(dstRow, slices["dst"])
+	ADDQ(srcRow, slices["src"])
+	DECQ(rows)
 	JG(LabelRef("row"))
 	finish()
 }
 
-func gather() {
-	text("gather", "func(dst, src []float32, srcRow int)")
-	eachPanelRow(bytesOf("srcRow"), 1, func(v vector, to Mem) { VMOVUPS(v, to) })
-}
-
 func widen() {
 	text("widen", "func(dst, src []float32, width int)")
-	upper := bits(0xffff0000)
-	eachPanelRow(bytesOf("width"), 2, func(pairs vector, to Mem) {
+	dst, src := Load(Param("dst").Base(), GP64()), Load(Param("src").Base(), GP64())
+	left, upper, row := Load(Param("dst").Len(), GP64()), bits(0xffff0000), target.vectors*target.bytes
+	Label("row")
+	for at := 0; at < row; at += target.bytes {
+		if at%cacheLine == 0 {
+			PREFETCHT0(Mem{Base: src, Disp: 8*row + at})
+		}
+		pairs := target.virtual()
+		VMOVUPS(Mem{Base: src, Disp: at}, pairs)
 		odd := binary(target.and)(pairs, upper)
 		VPSLLD(Imm(16), pairs, pairs)
-		VMOVUPS(pairs, to)
-		VMOVUPS(odd, to.Offset(target.vectors*target.bytes))
-	})
+		VMOVUPS(pairs, Mem{Base: dst, Disp: at})
+		VMOVUPS(odd, Mem{Base: dst, Disp: row + at})
+	}
+	ADDQ(U32(row), src)
+	ADDQ(U32(2*row), dst)
+	SUBQ(U32(2*target.vectors*target.lanes()), left)
+	JG(LabelRef("row"))
+	finish()
 }
