@@ -85,9 +85,8 @@ func (d *Device) run(p product) {
 	}
 
 	d.parallel(g.tasks(), work, func(w *worker, task int) {
-		column, part, parts := g.task(task)
+		column, top, bottom := g.task(task, tiles)
 		left, right := share(panels, g.across, column)
-		top, bottom := share(tiles, parts, part)
 		row, col := top*tileRows, left*width
 		c := p.c.slice(row, min(bottom*tileRows, p.c.rows)-row).columns(col, min(right*width, p.c.cols)-col)
 		for k, mode := 0, first; k < p.depth; k, mode = k+depth, add {
@@ -122,13 +121,20 @@ func newGrid(panels, panelsPerBlock, tiles, threads int) grid {
 
 func (g grid) tasks() int { return g.whole + (g.across-g.whole)*g.down }
 
-// task returns a task's column, and which of how many parts of it.
-func (g grid) task(i int) (column, part, parts int) {
+// task returns a task's column, and its bounds among so many tiles.
+func (g grid) task(i, tiles int) (column, top, bottom int) {
 	if i < g.whole {
-		return i, 0, 1
+		return i, 0, tiles
 	}
 	cut := g.across - g.whole
-	return g.whole + (i-g.whole)%cut, (i - g.whole) / cut, g.down
+	column, part := g.whole+(i-g.whole)%cut, (i-g.whole)/cut
+	if g.whole == 0 { // there may be no task to spare for each thread
+		top, bottom = share(tiles, g.down, part)
+		return column, top, bottom
+	}
+	// The parts shrink, as 5 : 3 : 1, so that the last thread is not waited for long.
+	below := func(parts int) int { return tiles * parts * parts / (g.down * g.down) }
+	return column, tiles - below(g.down-part), tiles - below(g.down-part-1)
 }
 
 // Linear implements [device.Device].
