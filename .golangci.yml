@@ -35,7 +35,7 @@ linters:
       - linters: [errcheck]
         source: '^\s*defer .*(Close|RemoveAll)\('
       # avo's instructions are meant to read as assembly.
-      - path: ^(internal/cpu/gen/)?(isa|loop|pack|tile|vector)\.go$
+      - path: ^(internal/cpu/gen/)?(isa|loop|pack|pairs|tile|vector)\.go$
         text: dot.imports
       # These are in the code that cgo writes around a call.
       - path: ^lora/cuda/internal/nvidia/
