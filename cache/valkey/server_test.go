@@ -1,6 +1,7 @@
 package valkey_test
 
 import (
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -47,10 +48,20 @@ func (s *server) start() {
 	}
 	s.process = exec.Command(s.program, args...)
 	require.NoError(s.t, s.process.Start())
-	eventually(s.t, func() bool {
-		conn, err := net.Dial("tcp", s.address.String())
-		return err == nil && conn.Close() == nil
-	})
+	eventually(s.t, s.answers)
+}
+
+// answers pings the server. To connect is not enough: another test's fork may
+// hold, for a moment, the listener that found the port.
+func (s *server) answers() bool {
+	conn, err := net.Dial("tcp", s.address.String())
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	fmt.Fprint(conn, "PING\r\n")
+	_, err = fmt.Fscanf(conn, "+PONG")
+	return err == nil
 }
 
 func (s *server) kill() {

@@ -119,6 +119,7 @@ func TestProxiesServeThroughAnOutageAndThenNothingEvictedDuringIt(t *testing.T) 
 			}
 			late := s.join(backend)
 			assert.Equal(t, "miss /1/api #3", late.Ask("", 1, "api"))
+			eventually(t, func() bool { return !a.tier.Connected() })
 			_, health := a.Call("GET /health", "")
 			assert.Contains(t, health, `"status":"degraded"`)
 
