@@ -12,6 +12,7 @@ import (
 
 	"github.com/assay/assay/internal/jsonl"
 	"github.com/assay/assay/internal/modelpath"
+	"github.com/assay/assay/internal/ondisk"
 )
 
 // addPEFTConfig takes the adapter's config. It is copied as it is, unless its
@@ -25,7 +26,7 @@ func (c *Checkpoint) addPEFTConfig(dir, base string) error {
 	recorded := *cmp.Or(optional(config, key, config.String), new(""))
 	changes := map[string]any{}
 	switch folder, found := modelpath.Find(recorded, dir); {
-	case isDir(base):
+	case ondisk.IsDir(base):
 		changes[key] = absolute(base)
 		changes["revision"] = nil
 	case base != "":
@@ -63,9 +64,9 @@ func (c *Checkpoint) describeTwoBlockAdapter(metadata map[string]string, dir, ba
 	}
 	recorded := cmp.Or(cfg.String("model"), metadata["model"])
 	switch beside := filepath.Join(dir, recorded); {
-	case isDir(base):
+	case ondisk.IsDir(base):
 		base = absolute(base)
-	case base == "" && recorded != "" && !filepath.IsAbs(recorded) && isDir(beside):
+	case base == "" && recorded != "" && !filepath.IsAbs(recorded) && ondisk.IsDir(beside):
 		base = absolute(beside)
 	case base == "":
 		return nil

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/assay/assay/internal/jsonl"
+	"github.com/assay/assay/internal/ondisk"
 	"github.com/assay/assay/internal/textfile"
 )
 
@@ -56,7 +57,7 @@ func matching(dir string, patterns ...string) (names []string) {
 		found, _ := fs.Glob(os.DirFS(dir), pattern) // only a bad pattern is an error
 		names = append(names, found...)
 	}
-	return slices.DeleteFunc(names, func(name string) bool { return !isFile(filepath.Join(dir, name)) })
+	return slices.DeleteFunc(names, func(name string) bool { return !ondisk.IsFile(filepath.Join(dir, name)) })
 }
 
 // weightFilesIn returns the file of a whole model and that of an adapter, if dir has them.
@@ -80,7 +81,7 @@ var shardName = regexp.MustCompile(`-\d{5}-of-\d{5}\.(safetensors|bin)$`)
 
 // locate finds the weights that a path means. The choice is [LoadOptions.Weights].
 func locate(path, choice string) (location, error) {
-	if !isDir(path) {
+	if !ondisk.IsDir(path) {
 		name := filepath.Base(path)
 		if shardName.MatchString(name) && !strings.Contains(name, "-of-00001.") {
 			return location{}, fmt.Errorf("%s is one shard of a model: name its folder", path)

@@ -3,12 +3,10 @@ package checkpoint
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
-	"regexp"
-	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/assay/assay/internal/ondisk"
 )
 
 var (
@@ -64,7 +62,7 @@ func Load(path string) (*Checkpoint, error) {
 // each checkpoint-N in it, in order of N, and returns one checkpoint for
 // anything else. With a Step, such a folder means the final model at its top.
 func LoadAll(path string, opts LoadOptions) ([]*Checkpoint, error) {
-	paths := numberedFolders(path)
+	paths := ondisk.Checkpoints(path)
 	final := weightFilesIn(path)
 	switch {
 	case len(paths) == 0, opts.Step != nil && len(final) > 0:
@@ -91,36 +89,6 @@ func closeAll(all []*Checkpoint) (err error) {
 		err = errors.Join(err, c.Close())
 	}
 	return err
-}
-
-var numbered = regexp.MustCompile(`^checkpoint-(\d+)(?:\.(?:pt|pth|bin|ckpt|safetensors))?$`)
-
-// stepInName returns the N of a file or a folder named checkpoint-N.
-func stepInName(path string) (int64, bool) {
-	match := numbered.FindStringSubmatch(filepath.Base(path))
-	if match == nil {
-		return 0, false
-	}
-	step, err := strconv.ParseInt(match[1], 10, 64)
-	return step, err == nil
-}
-
-// numberedFolders lists the checkpoint-N folders in dir, in order of N.
-func numberedFolders(dir string) []string {
-	entries, _ := os.ReadDir(dir) // it may be a file
-	var paths []string
-	for _, e := range entries {
-		path := filepath.Join(dir, e.Name())
-		if _, ok := stepInName(path); ok && isDir(path) {
-			paths = append(paths, path)
-		}
-	}
-	slices.SortFunc(paths, func(a, b string) int {
-		first, _ := stepInName(a)
-		second, _ := stepInName(b)
-		return int(first - second)
-	})
-	return paths
 }
 
 func (c *Checkpoint) load(path string, opts LoadOptions) error {
@@ -184,7 +152,7 @@ func (c *Checkpoint) addModel(saved *contents, weights location, base string) er
 	if base == "" {
 		return nil
 	}
-	if !isFile(filepath.Join(base, configFile)) {
+	if !ondisk.IsFile(filepath.Join(base, configFile)) {
 		return fmt.Errorf("the base model %q is not a folder with a %s", base, configFile)
 	}
 	return errors.Join(c.addConfig(base), c.addCompanions(base))
@@ -203,7 +171,7 @@ func (c *Checkpoint) findStep(saved *contents, path string, given *int64) error 
 	}
 	for _, name := range []string{path, filepath.Dir(path)} {
 		if !found {
-			c.Step, found = stepInName(name)
+			c.Step, found = ondisk.CheckpointStep(name)
 		}
 	}
 	switch {
@@ -230,14 +198,4 @@ func someOf(names []string) string {
 		list += fmt.Sprintf(", and %d more", len(names)-shown)
 	}
 	return list
-}
-
-func isDir(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
-}
-
-func isFile(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && !info.IsDir()
 }

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/assay/assay/internal/ondisk"
 )
 
 // A step's folder is OUT/step-N. Beside the files that transformers reads, it has these.
@@ -26,7 +28,7 @@ const (
 
 // weightsIn returns the path that a step's weights have, whether or not they are there.
 func weightsIn(dir string) string {
-	if !isFile(filepath.Join(dir, modelFile)) && len(matching(dir, adapterFile, adapterConfig)) > 0 {
+	if !ondisk.IsFile(filepath.Join(dir, modelFile)) && len(matching(dir, adapterFile, adapterConfig)) > 0 {
 		return filepath.Join(dir, adapterFile)
 	}
 	return filepath.Join(dir, modelFile)

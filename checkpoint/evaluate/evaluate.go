@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/assay/assay/checkpoint"
+	"github.com/assay/assay/internal/ondisk"
 	"github.com/assay/assay/internal/tokenizer"
 	"github.com/assay/assay/lora/lm"
 )
@@ -60,7 +61,7 @@ func ExactMatch(data *checkpoint.Data, opts Options) (checkpoint.Evaluator, erro
 	if opts.Warn == nil {
 		opts.Warn = func(string) {}
 	}
-	if exists(data.Tokenizer()) {
+	if ondisk.Exists(data.Tokenizer()) {
 		if _, err := tokenizer.Load(data.Tokenizer()); err != nil {
 			return nil, err
 		}

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/internal/finite"
+	"github.com/assay/assay/internal/ondisk"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/lm"
 )
@@ -20,11 +20,11 @@ import (
 func load(ctx context.Context, job checkpoint.Job) (model *lm.Model, adapter *lora.Adapter, err error) {
 	dir := filepath.Dir(job.Model)
 	opts := lm.Options{Precision: lm.FP32}
-	if exists(job.Tokenizer) {
+	if ondisk.Exists(job.Tokenizer) {
 		opts.Tokenizer = job.Tokenizer
 	}
 	switch {
-	case exists(filepath.Join(dir, "adapter_config.json")):
+	case ondisk.Exists(filepath.Join(dir, "adapter_config.json")):
 		if err = checkFinite(job.Model); err == nil {
 			model, adapter, err = lm.LoadPEFT(ctx, dir, "", opts)
 		}
@@ -32,7 +32,7 @@ func load(ctx context.Context, job checkpoint.Job) (model *lm.Model, adapter *lo
 		if err = checkFinite(job.Model); err == nil {
 			model, adapter, err = loadTwoBlock(ctx, job.Model, opts)
 		}
-	case !exists(filepath.Join(dir, "config.json")):
+	case !ondisk.Exists(filepath.Join(dir, "config.json")):
 		err = fmt.Errorf("%w: the checkpoint has no config", ErrUnknownModel)
 	case opts.Tokenizer == "":
 		err = fmt.Errorf("the built-in evaluator needs the tokenizer: the checkpoint has no tokenizer.json, and there is no %s", job.Tokenizer)
@@ -86,9 +86,4 @@ func checkFinite(path string) error {
 		}
 	}
 	return nil
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }

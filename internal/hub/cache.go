@@ -12,6 +12,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/assay/assay/internal/atomicfile"
+	"github.com/assay/assay/internal/ondisk"
 )
 
 var (
@@ -56,7 +57,7 @@ func (c cache) lookup(commit, name string) (path string, known bool, err error) 
 	path = filepath.Join(c.dir, "snapshots", commit, name)
 	switch {
 	case commit == "":
-	case isFile(path):
+	case ondisk.IsFile(path):
 		return path, true, nil
 	case c.isMarked(absent, commit, name):
 		return "", true, errNoFile
@@ -79,7 +80,7 @@ func (c cache) mark(folder, commit, name string) {
 }
 
 func (c cache) isMarked(folder, commit, name string) bool {
-	return commit != "" && isFile(filepath.Join(c.dir, folder, commit, name))
+	return commit != "" && ondisk.IsFile(filepath.Join(c.dir, folder, commit, name))
 }
 
 // store returns the path of a file in its snapshot. If the blob is not there
@@ -87,7 +88,7 @@ func (c cache) isMarked(folder, commit, name string) bool {
 func (c cache) store(ctx context.Context, remote remoteFile, name string, fill func(partial *os.File) error) (string, error) {
 	path := filepath.Join(c.dir, "snapshots", remote.commit, name)
 	blob := filepath.Join(c.dir, "blobs", remote.etag)
-	if isFile(path) {
+	if ondisk.IsFile(path) {
 		return path, nil
 	}
 	for _, dir := range []string{filepath.Dir(path), filepath.Dir(blob), c.locks} {
@@ -100,10 +101,10 @@ func (c cache) store(ctx context.Context, remote remoteFile, name string, fill f
 		return "", err
 	}
 	defer lock.Close()
-	if isFile(path) { // another process was first
+	if ondisk.IsFile(path) { // another process was first
 		return path, nil
 	}
-	if !isFile(blob) {
+	if !ondisk.IsFile(blob) {
 		if err := complete(blob, fill); err != nil {
 			return "", err
 		}
@@ -112,7 +113,7 @@ func (c cache) store(ctx context.Context, remote remoteFile, name string, fill f
 	if err != nil {
 		return "", err
 	}
-	if os.Symlink(target, path) != nil && !isFile(path) {
+	if os.Symlink(target, path) != nil && !ondisk.IsFile(path) {
 		// Windows lets few users make links. Python moves the blob too.
 		return path, os.Rename(blob, path)
 	}
@@ -131,9 +132,4 @@ func complete(blob string, fill func(partial *os.File) error) error {
 		return err
 	}
 	return os.Rename(partial.Name(), blob)
-}
-
-func isFile(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && !info.IsDir()
 }
