@@ -10,32 +10,28 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/assay/assay/internal/digest"
 )
 
-func (c chunks) sha256(ctx context.Context) (string, error) {
-	h := sha256.New()
-	err := c(func(chunk []byte) error {
-		h.Write(chunk)
-		return ctx.Err()
-	})
-	return hex.EncodeToString(h.Sum(nil)), err
-}
-
 func fileSHA256(ctx context.Context, path string) (string, error) {
-	file, info, err := openFile(path)
+	file, _, err := openFile(path)
 	if err != nil {
 		return "", err
 	}
 	defer file.Close()
-	return fileChunks(file, path, 0, info.Size()).sha256(ctx)
+	return digest.Read(ctx, file)
 }
 
-func digests(ctx context.Context, files map[string]chunks) (sums map[string]string, err error) {
-	sums = map[string]string{}
+// digests returns the digests of files that are yet to be written.
+func digests(files map[string]chunks) (map[string]string, error) {
+	sums := map[string]string{}
 	for name, contents := range files {
-		if sums[name], err = contents.sha256(ctx); err != nil {
+		sum := sha256.New()
+		if err := contents.writeTo(sum); err != nil {
 			return nil, err
 		}
+		sums[name] = hex.EncodeToString(sum.Sum(nil))
 	}
 	return sums, nil
 }

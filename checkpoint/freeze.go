@@ -142,7 +142,7 @@ func (f *Frozen) confirm(ctx context.Context, s *Selection, files map[string]chu
 	if err := f.sameWeights(s.CheckpointSHA256); err != nil {
 		return err
 	}
-	want, err := digests(ctx, files)
+	want, err := digests(files)
 	if err != nil {
 		return err
 	}
@@ -180,7 +180,7 @@ func (f *Frozen) refresh(ctx context.Context, c *Checkpoint, files map[string]ch
 	if err := f.sameWeights(stored); err != nil {
 		return err
 	}
-	want, errWant := digests(ctx, files)
+	want, errWant := digests(files)
 	have, errHave := digestsIn(ctx, f.Dir, modelFilesIn(f.Dir))
 	if err := errors.Join(errWant, errHave); err != nil {
 		return err

@@ -1,9 +1,11 @@
-// Package digest identifies the inputs that a result names.
+// Package digest takes the SHA-256 of files.
 package digest
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"io"
 	"os"
 )
@@ -18,9 +20,18 @@ func File(path string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
+	return Read(context.Background(), file)
+}
+
+// Read returns the SHA-256 of the rest of r, in hexadecimal. It stops when ctx ends.
+func Read(ctx context.Context, r io.Reader) (string, error) {
 	sum := sha256.New()
-	if _, err := io.Copy(sum, file); err != nil {
-		return "", err
+	for ctx.Err() == nil {
+		if _, err := io.CopyN(sum, r, 4<<20); errors.Is(err, io.EOF) {
+			return hex.EncodeToString(sum.Sum(nil)), nil
+		} else if err != nil {
+			return "", err
+		}
 	}
-	return hex.EncodeToString(sum.Sum(nil)), nil
+	return "", ctx.Err()
 }

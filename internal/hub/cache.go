@@ -45,11 +45,10 @@ func (c cache) commit(revision string) string {
 	return ""
 }
 
-func (c cache) setCommit(revision, commit string) error {
-	if c.commit(revision) == commit { // so that a read-only cache works
-		return nil
+func (c cache) setCommit(revision, commit string) {
+	if c.commit(revision) != commit {
+		_ = atomicfile.WriteBytes(filepath.Join(c.dir, "refs", revision), []byte(commit)) // the cache may be read-only
 	}
-	return atomicfile.WriteBytes(filepath.Join(c.dir, "refs", revision), []byte(commit))
 }
 
 // lookup reports whether the cache knows of a file: its path, or its absence.
@@ -65,11 +64,11 @@ func (c cache) lookup(commit, name string) (path string, known bool, err error) 
 	return "", false, nil
 }
 
-// The folders of empty files that stand for missing ones.
+// An empty file in one of these folders marks a file of the model as missing.
 const (
 	absent = ".no_exist"
-	// notServed is ours: a mirror's bare 404 is not the Hub's word, so Python
-	// must not believe it, and we do only when no one can be asked.
+	// notServed is our own, for a mirror's 404 that names no commit. The Hub may
+	// still have the file, so the mark counts only when the server is out of reach.
 	notServed = ".not_served"
 )
 

@@ -24,7 +24,7 @@ var (
 	errUnreachable = errors.New("the Hub did not answer")
 )
 
-// attempts gives huggingface_hub's patience: seven requests in about 23 seconds.
+// attempts is as in huggingface_hub, which makes seven requests in about 23 seconds.
 const attempts = 7
 
 // sleep takes the place of the waits between attempts, in tests.
@@ -100,9 +100,11 @@ func (c *client) head(ctx context.Context, repo, revision, name string, timeout 
 		return remoteFile{}, fmt.Errorf("%w as it should: %s gave the commit %q and the ETag %q",
 			errUnreachable, c.endpoint.Host, resp.Header.Get("X-Repo-Commit"), etag)
 	}
-	remote.location, remote.size = resp.Request.URL.String(), resp.ContentLength
+	remote.location = resp.Request.URL.String()
+	remote.size = resp.ContentLength
 	if location, err := resp.Location(); err == nil {
-		remote.location, remote.size = location.String(), -1
+		remote.location = location.String()
+		remote.size = -1 // the length was that of the redirect
 	}
 	if size, err := strconv.ParseInt(resp.Header.Get("X-Linked-Size"), 10, 64); err == nil {
 		remote.size = size

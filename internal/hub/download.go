@@ -2,8 +2,6 @@ package hub
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/assay/assay/internal/digest"
 	"github.com/assay/assay/internal/httpx"
 )
 
@@ -27,13 +26,14 @@ func (c *client) download(ctx context.Context, remote remoteFile, name string, p
 			return err
 		}
 	}
-	if err := verify(remote, partial); err != nil {
-		if kept > 0 { // the fault may be in the part that was kept
-			err = httpx.Transient(err)
-		}
-		return errors.Join(err, partial.Truncate(0))
+	err = verify(ctx, remote, partial)
+	if err == nil || ctx.Err() != nil {
+		return err
 	}
-	return nil
+	if kept > 0 { // the fault may be in the part that was kept
+		err = httpx.Transient(err)
+	}
+	return errors.Join(err, partial.Truncate(0))
 }
 
 // receive appends to partial the bytes after the first kept.
@@ -98,7 +98,7 @@ func (c *client) get(ctx context.Context, location string, offset int64) (body i
 }
 
 // verify checks the size, and the SHA-256 that is a large file's ETag.
-func verify(remote remoteFile, file *os.File) error {
+func verify(ctx context.Context, remote remoteFile, file *os.File) error {
 	size, err := file.Seek(0, io.SeekEnd)
 	if err != nil {
 		return err
@@ -109,12 +109,9 @@ func verify(remote remoteFile, file *os.File) error {
 	if !sha256Hash.MatchString(remote.etag) {
 		return nil
 	}
-	hash := sha256.New()
-	if _, err := io.Copy(hash, io.NewSectionReader(file, 0, size)); err != nil {
-		return err
+	sum, err := digest.Read(ctx, io.NewSectionReader(file, 0, size))
+	if err == nil && sum != remote.etag {
+		err = fmt.Errorf("received a file with SHA-256 %s, but the Hub announced %s", sum, remote.etag)
 	}
-	if sum := hex.EncodeToString(hash.Sum(nil)); sum != remote.etag {
-		return fmt.Errorf("received a file with SHA-256 %s, but the Hub announced %s", sum, remote.etag)
-	}
-	return nil
+	return err
 }

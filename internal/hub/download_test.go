@@ -56,6 +56,23 @@ func TestCancelledDownloadResumesInTheNextRun(t *testing.T) {
 	assert.Equal(t, "bytes=1234-", f.seen(http.MethodGet)[1].byteRange)
 }
 
+func TestCancellingStopsTheChecksumAndKeepsTheDownload(t *testing.T) {
+	f := newFakeHub(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	repo, err := Open("org/name", Options{Progress: func(_ string, done, total int64) {
+		if done == total {
+			cancel()
+		}
+	}})
+	require.NoError(t, err)
+	_, err = repo.File(ctx, "model.safetensors")
+	require.ErrorIs(t, err, context.Canceled)
+
+	assert.Equal(t, weights, read(t, open(t, "org/name"), "model.safetensors"))
+	assert.Len(t, f.seen(http.MethodGet), 1)
+}
+
 func TestUselessLeftoverIsReplaced(t *testing.T) {
 	whole := func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, weights) }
 	for name, c := range map[string]struct {
@@ -69,7 +86,7 @@ func TestUselessLeftoverIsReplaced(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFakeHub(t)
-			partial := filepath.Join(f.cache, "models--org--name", "blobs", digest(weights)+".incomplete")
+			partial := filepath.Join(f.cache, "models--org--name", "blobs", sha256Hex(weights)+".incomplete")
 			require.NoError(t, atomicfile.WriteBytes(partial, []byte(c.leftover)))
 			if c.handler != nil {
 				f.on(http.MethodGet, 1, c.handler)
@@ -90,7 +107,7 @@ func TestWrongContentsNeverEnterTheCache(t *testing.T) {
 		f.on(http.MethodGet, -1, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, sent) })
 		_, err := open(t, "org/name").File(t.Context(), "model.safetensors")
 		require.ErrorContains(t, err, want)
-		assert.NoFileExists(t, filepath.Join(f.cache, "models--org--name", "blobs", digest(weights)))
+		assert.NoFileExists(t, filepath.Join(f.cache, "models--org--name", "blobs", sha256Hex(weights)))
 	}
 }
 

@@ -42,7 +42,7 @@ type Repo struct {
 
 	mu     sync.Mutex
 	commit string // known after the first file
-	gaveUp bool   // the Hub has failed every attempt for one file, so it gets one for each other
+	gaveUp bool   // every attempt for one file has failed, so later files get a single attempt
 }
 
 var hubName = regexp.MustCompile(`^((?:\w[\w.-]*/)?\w[\w.-]*)(?:@([\w./-]+))?$`)
@@ -106,17 +106,18 @@ func (r *Repo) Commit() string {
 	return r.commit
 }
 
+// find asks the Hub for a file, and falls back on the cache.
 func (r *Repo) find(ctx context.Context, name string) (string, error) {
 	if path, known, err := r.cache.lookup(r.commit, name); known {
 		return path, err
 	}
 	commit := cmp.Or(r.commit, r.cache.commit(r.revision))
-	path, known, lacking := r.cache.lookup(commit, name)
+	path, known, cachedErr := r.cache.lookup(commit, name)
 
 	cause := errors.New("HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set")
 	if !r.env.offline {
 		var fetched string
-		fetched, cause = r.fetchPatiently(ctx, name, known || r.cache.isMarked(notServed, commit, name))
+		fetched, cause = r.fetchWithRetries(ctx, name, known || r.cache.isMarked(notServed, commit, name))
 		if cause == nil || errors.Is(cause, errNoFile) || errors.Is(cause, errNoRevision) || ctx.Err() != nil {
 			return fetched, cause
 		}
@@ -124,7 +125,7 @@ func (r *Repo) find(ctx context.Context, name string) (string, error) {
 	switch {
 	case known:
 		r.commit = commit
-		return path, lacking
+		return path, cachedErr
 	case !r.env.offline && !errors.Is(cause, errUnreachable):
 		return "", cause
 	case r.cache.isMarked(notServed, commit, name):
@@ -135,8 +136,8 @@ func (r *Repo) find(ctx context.Context, name string) (string, error) {
 	return "", fmt.Errorf("no such folder, %w, and %w", ErrNotCached, cause)
 }
 
-// fetchPatiently tries again after a failure that may pass, unless the cache can answer.
-func (r *Repo) fetchPatiently(ctx context.Context, name string, cached bool) (path string, err error) {
+// fetchWithRetries tries again after a failure that may pass, unless the cache can answer.
+func (r *Repo) fetchWithRetries(ctx context.Context, name string, cached bool) (path string, err error) {
 	web := r.client.Client
 	if cached || r.gaveUp {
 		web = web.WithAttempts(1)
@@ -144,7 +145,7 @@ func (r *Repo) fetchPatiently(ctx context.Context, name string, cached bool) (pa
 	timeout := r.env.headTimeout
 	err = web.Retry(ctx, func() (err error) {
 		path, err = r.fetch(ctx, name, timeout)
-		timeout = 6 * r.env.headTimeout // Python's later attempts wait 60 seconds for its first 10
+		timeout = 6 * r.env.headTimeout // as in Python, whose timeout goes from 10 seconds to 60
 		return err
 	})
 	if !cached {
@@ -171,7 +172,7 @@ func (r *Repo) fetch(ctx context.Context, name string, timeout time.Duration) (s
 		return r.client.download(ctx, remote, name, partial)
 	})
 	if err == nil && r.commit == "" {
-		err = r.cache.setCommit(r.revision, remote.commit)
+		r.cache.setCommit(r.revision, remote.commit)
 		r.commit = remote.commit
 	}
 	return path, err

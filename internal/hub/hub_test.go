@@ -47,7 +47,7 @@ func TestFilesGoWherePythonLooksForThem(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, firstCommit, string(ref))
 	if target, err := os.Readlink(path); err == nil { // Windows may have moved the blob instead
-		assert.Equal(t, filepath.Join("..", "..", "blobs", digest(weights)), target)
+		assert.Equal(t, filepath.Join("..", "..", "blobs", sha256Hex(weights)), target)
 	}
 }
 
@@ -119,6 +119,14 @@ func TestCacheAnswersWhenTheHubCannot(t *testing.T) {
 	}
 }
 
+func TestACacheThatCannotRecordABranchStillServesItsFiles(t *testing.T) {
+	f := newFakeHub(t)
+	read(t, open(t, "org/name@"+firstCommit), "config.json")
+	// A file in the place of the folder stands for a read-only cache, which would not stop root.
+	require.NoError(t, os.WriteFile(filepath.Join(f.cache, "models--org--name", "refs"), nil, 0o600))
+	assert.Equal(t, "one", read(t, open(t, "org/name"), "config.json"))
+}
+
 func TestMirrorsBare404IsBelievedOnlyOffline(t *testing.T) {
 	f := newFakeHub(t)
 	repo := open(t, "org/name")
@@ -161,7 +169,7 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 	}
 }
 
-func TestAFailingHubGetsPythonsPatienceOnceAndNotForEveryFile(t *testing.T) {
+func TestAFailingHubIsRetriedAsInPythonForTheFirstFileAlone(t *testing.T) {
 	for _, failure := range []http.HandlerFunc{
 		reply(http.StatusBadGateway),
 		func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },

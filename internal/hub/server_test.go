@@ -85,13 +85,13 @@ func (f *fakeHub) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	case strings.HasSuffix(name, ".safetensors"):
 		w.Header().Set("X-Repo-Commit", commit)
-		w.Header().Set("X-Linked-Etag", `"`+digest(contents)+`"`)
+		w.Header().Set("X-Linked-Etag", `"`+sha256Hex(contents)+`"`)
 		w.Header().Set("X-Linked-Size", fmt.Sprint(len(contents)))
 		http.Redirect(w, r, f.storage.URL+r.URL.Path+"?signature=secret", http.StatusFound)
 		return
 	default:
 		w.Header().Set("X-Repo-Commit", commit)
-		w.Header().Set("ETag", `W/"`+digest(contents)[:40]+`"`)
+		w.Header().Set("ETag", `W/"`+sha256Hex(contents)[:40]+`"`)
 	}
 	http.ServeContent(w, r, "", time.Time{}, strings.NewReader(contents))
 }
@@ -147,7 +147,7 @@ func sendPart(w http.ResponseWriter, n int) {
 	w.(http.Flusher).Flush()
 }
 
-func digest(contents string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(contents))) }
+func sha256Hex(contents string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(contents))) }
 
 func open(t *testing.T, name string) *Repo {
 	t.Helper()
