@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/assay/assay/internal/jsonl"
@@ -42,14 +41,6 @@ func (c *Checkpoint) addPEFTConfig(dir, base string) error {
 	text, err = withFields(text, changes)
 	c.files[adapterConfig] = textChunks(text)
 	return err
-}
-
-// isTwoBlockAdapter knows package lora's file by its tensors' names.
-func isTwoBlockAdapter(tensors []Tensor) bool {
-	return len(tensors) > 0 && !slices.ContainsFunc(tensors, func(t Tensor) bool {
-		factor, _, cut := strings.Cut(t.Name, "/")
-		return !cut || !slices.Contains([]string{"A", "B", "A0", "B0"}, factor)
-	})
 }
 
 // describeTwoBlockAdapter keeps the metadata, which package lora reads. A model

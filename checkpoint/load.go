@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/assay/assay/checkpoint/internal/twoblock"
 	"github.com/assay/assay/internal/ondisk"
 )
 
@@ -140,7 +141,7 @@ func (c *Checkpoint) assemble(saved *contents, weights location, opts LoadOption
 func (c *Checkpoint) addModel(saved *contents, weights location, base string) error {
 	dir := filepath.Dir(weights.path)
 	switch {
-	case isTwoBlockAdapter(c.Tensors):
+	case twoblock.IsAdapter(c.Tensors, func(t Tensor) string { return t.Name }):
 		return c.describeTwoBlockAdapter(saved.metadata, dir, base)
 	case weights.inFolder && isPEFTFile(filepath.Base(weights.path)):
 		return errors.Join(c.addPEFTConfig(dir, base), c.addCompanions(dir))

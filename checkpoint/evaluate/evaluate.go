@@ -128,8 +128,9 @@ func (opts Options) answer(ctx context.Context, job checkpoint.Job, rows []row) 
 
 	prompts := make([][]int, len(rows))
 	for i, r := range rows {
-		if prompts[i], err = r.tokens(model); errors.Join(err, ctx.Err()) != nil {
-			return nil, fmt.Errorf("%s: line %d: %w", job.Data, r.Line, cmp.Or(err, ctx.Err()))
+		prompts[i], err = r.tokens(model)
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return nil, fmt.Errorf("%s: line %d: %w", job.Data, r.Line, err)
 		}
 	}
 	answers, err := opts.decode(ctx, model.With(adapter), prompts)

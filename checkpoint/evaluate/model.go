@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/assay/assay/checkpoint"
+	"github.com/assay/assay/checkpoint/internal/twoblock"
 	"github.com/assay/assay/internal/finite"
 	"github.com/assay/assay/internal/ondisk"
 	"github.com/assay/assay/lora"
@@ -18,20 +18,25 @@ import (
 // load opens the model of a step: whole weights, or an adapter on its base
 // model. An adapter that has diverged is an [lm.ErrNotFinite].
 func load(ctx context.Context, job checkpoint.Job) (model *lm.Model, adapter *lora.Adapter, err error) {
+	weights, err := checkpoint.Open(job.Model)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer weights.Close()
 	dir := filepath.Dir(job.Model)
+	isPEFT := ondisk.Exists(filepath.Join(dir, "adapter_config.json"))
+	isTwoBlock := twoblock.IsAdapter(weights.Tensors(), func(t checkpoint.Tensor) string { return t.Name })
 	opts := lm.Options{Precision: lm.FP32}
 	if ondisk.Exists(job.Tokenizer) {
 		opts.Tokenizer = job.Tokenizer
 	}
 	switch {
-	case ondisk.Exists(filepath.Join(dir, "adapter_config.json")):
-		if err = checkFinite(job.Model); err == nil {
-			model, adapter, err = lm.LoadPEFT(ctx, dir, "", opts)
-		}
-	case isTwoBlockAdapter(job.Model):
-		if err = checkFinite(job.Model); err == nil {
-			model, adapter, err = loadTwoBlock(ctx, job.Model, opts)
-		}
+	case (isPEFT || isTwoBlock) && slices.ContainsFunc(weights.Tensors(), hasDiverged):
+		err = lm.ErrNotFinite
+	case isPEFT:
+		model, adapter, err = lm.LoadPEFT(ctx, dir, "", opts)
+	case isTwoBlock:
+		model, adapter, err = loadTwoBlock(ctx, job.Model, opts)
 	case !ondisk.Exists(filepath.Join(dir, "config.json")):
 		err = fmt.Errorf("%w: the checkpoint has no config", ErrUnknownModel)
 	case opts.Tokenizer == "":
@@ -43,15 +48,6 @@ func load(ctx context.Context, job checkpoint.Job) (model *lm.Model, adapter *lo
 		err = fmt.Errorf("%w: %w", ErrUnknownModel, err)
 	}
 	return model, adapter, err
-}
-
-func isTwoBlockAdapter(path string) bool {
-	file, err := checkpoint.Open(path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	return slices.ContainsFunc(file.Tensors(), func(t checkpoint.Tensor) bool { return strings.HasPrefix(t.Name, "A/") })
 }
 
 func loadTwoBlock(ctx context.Context, path string, opts lm.Options) (*lm.Model, *lora.Adapter, error) {
@@ -73,17 +69,8 @@ func loadTwoBlock(ctx context.Context, path string, opts lm.Options) (*lm.Model,
 	return model, adapter, nil
 }
 
-// checkFinite is for adapters, which package lora refuses to load once they have diverged.
-func checkFinite(path string) error {
-	file, err := checkpoint.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	for _, t := range file.Tensors() {
-		if values, err := t.Float32s(); err == nil && !finite.All(values) { // loading will report any other fault
-			return lm.ErrNotFinite
-		}
-	}
-	return nil
+// hasDiverged is for adapters, which package lora refuses to load if a value is not finite.
+func hasDiverged(t checkpoint.Tensor) bool {
+	values, err := t.Float32s()
+	return err == nil && !finite.All(values) // loading will report any other fault
 }
