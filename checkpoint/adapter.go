@@ -14,15 +14,15 @@ import (
 	"github.com/assay/assay/internal/ondisk"
 )
 
-// addPEFTConfig takes the adapter's config. It is copied as it is, unless its
-// base model must be named in a way that holds in the frozen folder too.
+// addPEFTConfig takes the adapter's config. It is copied as it is, unless base
+// names another model, or its own is a relative path, which would break in the frozen folder.
 func (c *Checkpoint) addPEFTConfig(dir, base string) error {
 	const key = "base_model_name_or_path"
 	text, config, err := readObject(filepath.Join(dir, adapterConfig))
 	if config == nil {
 		return cmp.Or(err, fmt.Errorf("there is no %s beside the adapter's weights", adapterConfig))
 	}
-	recorded := *cmp.Or(optional(config, key, config.String), new(""))
+	recorded := config.String(key)
 	changes := map[string]any{}
 	switch folder, found := modelpath.Find(recorded, dir); {
 	case ondisk.IsDir(base):
@@ -72,20 +72,6 @@ func (c *Checkpoint) describeTwoBlockAdapter(metadata map[string]string, dir, ba
 	return err
 }
 
-// withFields returns a JSON object with some fields set.
-func withFields(text []byte, changes map[string]any) ([]byte, error) {
-	if len(changes) == 0 {
-		return text, nil
-	}
-	var fields map[string]any
-	decoder := json.NewDecoder(bytes.NewReader(nullNonFinite(text)))
-	decoder.UseNumber()
-	if err := decoder.Decode(&fields); err != nil {
-		return nil, err
-	}
-	return indent(mapWith(fields, changes))
-}
-
 // mapWith returns a copy of m, which may be nil, with more in it.
 func mapWith[V any](m, more map[string]V) map[string]V {
 	both := map[string]V{}
@@ -94,7 +80,7 @@ func mapWith[V any](m, more map[string]V) map[string]V {
 	return both
 }
 
-// absolute is for a path that exists, and so can be made absolute.
+// absolute returns a path in full, or as it is if the working directory is not known.
 func absolute(path string) string {
 	full, _ := filepath.Abs(path)
 	return cmp.Or(full, path)

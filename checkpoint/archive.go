@@ -28,7 +28,7 @@ func openArchive(r io.ReaderAt, path string, size int64) (*archive, error) {
 	if err != nil && !errors.Is(err, zip.ErrInsecurePath) { // nothing is extracted
 		return nil, fmt.Errorf("the zip directory, which comes last, can't be read (%w): %w", err, ErrTruncated)
 	}
-	a := &archive{r, path, size, map[string]*zip.File{}, map[string]*record{}, map[columnsKey]*columns{}}
+	a := &archive{r: r, path: path, size: size, files: map[string]*zip.File{}, records: map[string]*record{}, columns: map[columnsKey]*columns{}}
 	for _, f := range z.File {
 		_, name, _ := strings.Cut(f.Name, "/")
 		a.files[name] = f

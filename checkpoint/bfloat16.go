@@ -30,7 +30,7 @@ func toBF16(t Tensor, nonFinite map[string]int64) Tensor {
 				switch {
 				case t.DType == BF16 && allFinite(src):
 					dst = src
-				case t.DType == F32 && narrowFinite(dst, src):
+				case t.DType == F32 && narrowFinite(dst, src): // which has filled dst
 				default:
 					wide = slices.Grow(wide[:0], n)[:n]
 					decodeFloats(wide, src, t.DType)

@@ -6,9 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
-
-	"github.com/assay/assay/internal/jsonl"
 )
 
 // A Checkpoint is a model at one step of its training. [Load] reads one that a
@@ -98,22 +95,4 @@ func (c *Checkpoint) check() error {
 		return fmt.Errorf("the config is %.40q, want a dict", c.Config)
 	}
 	return nil
-}
-
-// hasField reports whether text is a JSON object with a field that is not null.
-func hasField(text []byte, name string) bool {
-	o, err := jsonl.Parse(text)
-	return err == nil && o.Has(name)
-}
-
-var stringOrNonFinite = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|NaN|-?Infinity`)
-
-// nullNonFinite turns the JSON that Python writes into the JSON that we may pass on.
-func nullNonFinite(text []byte) []byte {
-	return stringOrNonFinite.ReplaceAllFunc(text, func(match []byte) []byte {
-		if match[0] == '"' {
-			return match
-		}
-		return []byte("null")
-	})
 }

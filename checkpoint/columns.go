@@ -20,7 +20,7 @@ const (
 // columns are the views that run down the rows of one matrix in a storage: a
 // transposed matrix, or many single columns. Each block of such a view takes a
 // pass over all the rows, so the time grows as the square of the size. Instead
-// the matrix is transposed once, into a temporary file, where they are runs.
+// the matrix is transposed once, into a temporary file, where they are contiguous.
 type columns struct {
 	storage    *record
 	rows       axis  // its length, and its stride in the storage
@@ -39,7 +39,7 @@ type columnsKey struct {
 	rows, stride, size, firstRow int64
 }
 
-// columnsOf enters v among the views of its matrix. It returns nil if v is best read directly.
+// columnsOf counts v as one of the views of its matrix. It returns nil if v is best read directly.
 func (a *archive) columnsOf(storage *record, v view) *columns {
 	if v.contiguous() || v.span() <= chunkBytes {
 		return nil
@@ -126,7 +126,7 @@ func (c *columns) transpose(yield func([]byte) error) error {
 	tileWidth := min(width, max(1024, tileBytes/c.size/c.rows.length))
 	tileHeight := tileBytes / c.size / tileWidth
 	g := gatherer{c.storage.data, make([]byte, chunkBytes), make([]byte, tileBytes)}
-	turned := make([]byte, tileBytes)
+	transposed := make([]byte, tileBytes)
 	for row := int64(0); row < c.rows.length; row += tileHeight {
 		for column := int64(0); column < width; column += tileWidth {
 			h, w := min(tileHeight, c.rows.length-row), min(tileWidth, width-column)
@@ -139,8 +139,8 @@ func (c *columns) transpose(yield func([]byte) error) error {
 			if err := g.fill(tile); err != nil {
 				return err
 			}
-			scatterPlane(turned, g.block, axis{w, c.size, h * c.size}, axis{h, w * c.size, c.size}, c.size)
-			if err := c.writeTile(turned[:h*w*c.size], row, column, h); err != nil {
+			scatterPlane(transposed, g.block, axis{w, c.size, h * c.size}, axis{h, w * c.size, c.size}, c.size)
+			if err := c.writeTile(transposed[:h*w*c.size], row, column, h); err != nil {
 				return fmt.Errorf("transposing in a temporary file (TMPDIR says where): %w", err)
 			}
 			if err := yield(nil); err != nil {

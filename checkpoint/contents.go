@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/assay/assay/internal/jsonl"
+	"github.com/assay/assay/internal/textfile"
 )
 
 // contents is what one file of weights holds, in either format.
@@ -24,7 +26,7 @@ type contents struct {
 	metadata map[string]string // of a safetensors file
 	warnings []string
 
-	lightning bool
+	lightning bool // whether PyTorch Lightning saved it
 	columns   map[columnsKey]*columns
 }
 
@@ -34,6 +36,66 @@ func stepKeys() []string { return []string{"step", "global_step", "iter_num"} }
 // countKeys are the names of Info's other fields in a file.
 func countKeys() []string {
 	return []string{"processed_tokens", "response_tokens", "training_seconds", "random_initialization"}
+}
+
+func (c *Checkpoint) readWeights(weights location) (*contents, error) {
+	if strings.HasSuffix(weights.path, indexSuffix) {
+		return c.readShards(weights)
+	}
+	return c.readFile(weights.path, weights.entry)
+}
+
+func (c *Checkpoint) readFile(path, entry string) (*contents, error) {
+	file, size, err := c.open(path)
+	if err != nil {
+		return nil, err
+	}
+	saved, err := readContents(file, path, size, entry)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	c.columns = slices.AppendSeq(c.columns, maps.Values(saved.columns))
+	return saved, nil
+}
+
+// readShards joins the files that an index lists. The step, the config and the metadata are the first shard's.
+func (c *Checkpoint) readShards(weights location) (all *contents, err error) {
+	text, err := textfile.Read(weights.path)
+	if err != nil {
+		return nil, err
+	}
+	var index struct {
+		Shards map[string]string `json:"weight_map"` // of each tensor
+	}
+	if err := json.Unmarshal([]byte(text), &index); err != nil {
+		return nil, fmt.Errorf("%s: %w", weights.path, err)
+	}
+	if len(index.Shards) == 0 {
+		return nil, fmt.Errorf("%s: weight_map lists no shards", weights.path)
+	}
+	missing := maps.Clone(index.Shards)
+	for _, name := range slices.Compact(slices.Sorted(maps.Values(index.Shards))) {
+		if !filepath.IsLocal(name) {
+			return nil, fmt.Errorf("%s lists the shard %q, which is outside its folder", weights.path, name)
+		}
+		shard, err := c.readFile(filepath.Join(filepath.Dir(weights.path), name), weights.entry)
+		if err != nil {
+			return nil, fmt.Errorf("a shard that %s lists: %w", filepath.Base(weights.path), err)
+		}
+		for _, t := range shard.tensors {
+			delete(missing, t.Name)
+		}
+		if all == nil {
+			all = shard
+			continue
+		}
+		all.tensors = append(all.tensors, shard.tensors...)
+		all.warnings = append(all.warnings, shard.warnings...)
+	}
+	if len(missing) > 0 {
+		return nil, fmt.Errorf("%s lists tensors that no shard holds: %s", weights.path, someOf(slices.Sorted(maps.Keys(missing))))
+	}
+	return all, nil
 }
 
 // legacyMagic is the pickled number that begins a file from before PyTorch 1.6.
@@ -121,11 +183,4 @@ func (s *contents) info() (Info, error) {
 		info.Step = o.Int(s.stepKey)
 	}
 	return info, o.Err()
-}
-
-func optional[T any](o *jsonl.Object, name string, get func(string) T) *T {
-	if !o.Has(name) {
-		return nil
-	}
-	return new(get(name))
 }

@@ -47,22 +47,22 @@ func (d dict) without(drop func(key string, value any) bool) dict {
 // isStateDict reports whether d is mostly tensors, and some of them floating,
 // unlike an optimiser's state or a random generator's.
 func (d dict) isStateDict() bool {
-	var lead int
+	var surplus int // of tensors over other values
 	var floating bool
 	for key, value := range d.values {
 		switch {
 		case isTensor(value):
-			lead++
+			surplus++
 			dtype := torchDType(dtypeOf(unwrap(value)))
 			floating = floating || dtype == "" || dtype.floating()
 		case !isExtraState(key):
-			lead--
+			surplus--
 		}
 	}
-	return lead > 0 && floating && d.unnamed == nil
+	return surplus > 0 && floating && d.unnamed == nil
 }
 
-// isExtraState knows the key under which a module saves anything that it likes.
+// isExtraState reports whether a key holds what a module's get_extra_state returned, which may be anything.
 func isExtraState(key string) bool { return strings.HasSuffix(key, "_extra_state") }
 
 // usualKeys are those under which trainers save the weights.
@@ -114,7 +114,7 @@ func (d dict) findWeights(choice string) (weights, rest dict, warning string, er
 		return weights, rest, "", err
 	case len(rivals) == 1:
 		return rivals[0].dict, d, "", d.checkUsualKeys(rivals[0])
-	case rivals[0].name == "model" && d.values["step"] != nil: // our own form says which is meant
+	case rivals[0].name == "model" && d.values["step"] != nil: // a dict with both of these means "model"
 		return rivals[0].dict, d, fmt.Sprintf(`"model" is frozen, but %s could be the weights too`, namesOf(rivals[1:])), nil
 	default:
 		return dict{}, dict{}, "", fmt.Errorf("%w: %s", ErrAmbiguous, namesOf(rivals))
@@ -144,8 +144,8 @@ func contenders(all []candidate) []candidate {
 	return all
 }
 
-// sharesAName reports whether a key of d is one of names, or is after its first
-// part, since a copy may have a prefix such as "ema_model.".
+// sharesAName reports whether a key of d is one of names, with or without a
+// prefix such as "ema_model.".
 func (d dict) sharesAName(names map[string]bool) bool {
 	return slices.ContainsFunc(d.keys, func(key string) bool {
 		_, rest, _ := strings.Cut(plainName(key), ".")
@@ -168,8 +168,8 @@ func (d dict) bare() (weights, rest dict, err error) {
 	return weights, d.without(func(_ string, value any) bool { return isTensor(value) }), nil
 }
 
-// checkUsualKeys keeps some other entry from passing for the weights, where the
-// usual one holds a whole module.
+// checkUsualKeys refuses a file with a whole pickled module under a usual key,
+// so that some other entry is not mistaken for its weights.
 func (d dict) checkUsualKeys(chosen candidate) error {
 	if slices.Contains(usualKeys(), chosen.name) {
 		return nil

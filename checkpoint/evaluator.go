@@ -29,7 +29,7 @@ type Job struct {
 	Summary     string // for the evaluator to write: see Report
 	Log         io.Writer
 
-	evaluator *string // the selection's
+	evaluator *string // where Identify records the name
 }
 
 // Identify records the evaluator's name, with each setting that affects its

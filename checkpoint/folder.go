@@ -1,20 +1,16 @@
 package checkpoint
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/assay/assay/internal/jsonl"
 	"github.com/assay/assay/internal/ondisk"
-	"github.com/assay/assay/internal/textfile"
 )
 
 // Names in the folders that transformers and PEFT write and read.
@@ -118,81 +114,6 @@ func noWeights(dir string) error {
 		dir, modelFile, adapterFile, someOf(names), advice)
 }
 
-func (c *Checkpoint) readWeights(weights location) (*contents, error) {
-	if strings.HasSuffix(weights.path, indexSuffix) {
-		return c.readShards(weights)
-	}
-	return c.readFile(weights.path, weights.entry)
-}
-
-func (c *Checkpoint) readFile(path, entry string) (*contents, error) {
-	file, size, err := c.open(path)
-	if err != nil {
-		return nil, err
-	}
-	saved, err := readContents(file, path, size, entry)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	c.columns = slices.AppendSeq(c.columns, maps.Values(saved.columns))
-	return saved, nil
-}
-
-// readShards joins the files that an index lists. All but the tensors is the first one's.
-func (c *Checkpoint) readShards(weights location) (all *contents, err error) {
-	text, err := textfile.Read(weights.path)
-	if err != nil {
-		return nil, err
-	}
-	var index struct {
-		Shards map[string]string `json:"weight_map"` // of each tensor
-	}
-	if err := json.Unmarshal([]byte(text), &index); err != nil {
-		return nil, fmt.Errorf("%s: %w", weights.path, err)
-	}
-	if len(index.Shards) == 0 {
-		return nil, fmt.Errorf("%s: weight_map lists no shards", weights.path)
-	}
-	missing := maps.Clone(index.Shards)
-	for _, name := range slices.Compact(slices.Sorted(maps.Values(index.Shards))) {
-		if !filepath.IsLocal(name) {
-			return nil, fmt.Errorf("%s lists the shard %q, which is outside its folder", weights.path, name)
-		}
-		shard, err := c.readFile(filepath.Join(filepath.Dir(weights.path), name), weights.entry)
-		if err != nil {
-			return nil, fmt.Errorf("a shard that %s lists: %w", filepath.Base(weights.path), err)
-		}
-		for _, t := range shard.tensors {
-			delete(missing, t.Name)
-		}
-		if all == nil {
-			all = shard
-			continue
-		}
-		all.tensors = append(all.tensors, shard.tensors...)
-		all.warnings = append(all.warnings, shard.warnings...)
-	}
-	if len(missing) > 0 {
-		return nil, fmt.Errorf("%s lists tensors that no shard holds: %s", weights.path, someOf(slices.Sorted(maps.Keys(missing))))
-	}
-	return all, nil
-}
-
-// readObject returns a JSON file as text and parsed, or nil if there is no such file.
-func readObject(path string) ([]byte, *jsonl.Object, error) {
-	text, err := textfile.Read(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil, nil
-	} else if err != nil {
-		return nil, nil, err
-	}
-	o, err := jsonl.Parse([]byte(text))
-	if err != nil {
-		return nil, nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return []byte(text), o, nil
-}
-
 // addConfig takes dir's config.json, unless c has one that transformers can use.
 func (c *Checkpoint) addConfig(dir string) error {
 	if hasField(c.Config, "model_type") {
@@ -210,9 +131,9 @@ func (c *Checkpoint) addConfig(dir string) error {
 	return nil
 }
 
-// addCompanions takes those of dir's files that go with the weights, and that
-// c lacks. Two tokenizers' files are never mixed.
-func (c *Checkpoint) addCompanions(dir string) error {
+// addModelFiles takes the tokenizer and the settings in dir, if c lacks them.
+// Two tokenizers' files are never mixed.
+func (c *Checkpoint) addModelFiles(dir string) error {
 	patterns := settingsFiles()
 	if c.files[tokenizerFile] == nil && c.files[tokenizerConfig] == nil {
 		patterns = append(patterns, tokenizerFiles()...)

@@ -55,7 +55,7 @@ func Freeze(ctx context.Context, c *Checkpoint, out string, opts FreezeOptions) 
 	if err != nil {
 		return nil, err
 	}
-	selection, unlock, err := claim(ctx, dir)
+	selection, unlock, err := lockUnfinished(ctx, dir)
 	if err != nil {
 		return nil, err
 	}
@@ -123,12 +123,12 @@ func (f *Frozen) convert(ctx context.Context, c *Checkpoint, w io.Writer, opts F
 	}
 	out := newPipeline(w)
 	err := Write(out, tensors, metadata)
-	var late error
-	f.SHA256, late = out.finish()
+	var writeErr error
+	f.SHA256, writeErr = out.finish()
 	if changed := c.unchanged(); changed != nil {
 		return changed // the cause of any other error
 	}
-	return cmp.Or(err, late)
+	return cmp.Or(err, writeErr)
 }
 
 // confirm checks that a finished step is whole, and is what freezing would make.
@@ -147,7 +147,7 @@ func (f *Frozen) confirm(ctx context.Context, s *Selection, files map[string]chu
 		return err
 	}
 	have := s.FilesSHA256
-	if have == nil { // an earlier version recorded none, and wrote config.json alone
+	if have == nil { // the first release recorded none, and wrote config.json alone
 		if have, err = digestsIn(ctx, f.Dir, []string{configFile}); err != nil {
 			return err
 		}
@@ -192,7 +192,7 @@ func (f *Frozen) refresh(ctx context.Context, c *Checkpoint, files map[string]ch
 	return f.write(c, files, nil)
 }
 
-// write replaces whatever an unfinished run left in the folder, but for the weights if they are nil.
+// write replaces whatever an unfinished run left in the folder. If weights is nil, the stored ones stay.
 func (f *Frozen) write(c *Checkpoint, files map[string]chunks, weights func(io.Writer) error) error {
 	var set atomicfile.Set
 	defer set.Discard()

@@ -144,9 +144,9 @@ func (c *Checkpoint) addModel(saved *contents, weights location, base string) er
 	case twoblock.IsAdapter(c.Tensors, func(t Tensor) string { return t.Name }):
 		return c.describeTwoBlockAdapter(saved.metadata, dir, base)
 	case weights.inFolder && isPEFTFile(filepath.Base(weights.path)):
-		return errors.Join(c.addPEFTConfig(dir, base), c.addCompanions(dir))
+		return errors.Join(c.addPEFTConfig(dir, base), c.addModelFiles(dir))
 	case weights.inFolder:
-		if err := errors.Join(c.addConfig(dir), c.addCompanions(dir)); err != nil {
+		if err := errors.Join(c.addConfig(dir), c.addModelFiles(dir)); err != nil {
 			return err
 		}
 	}
@@ -156,30 +156,29 @@ func (c *Checkpoint) addModel(saved *contents, weights location, base string) er
 	if !ondisk.IsFile(filepath.Join(base, configFile)) {
 		return fmt.Errorf("the base model %q is not a folder with a %s", base, configFile)
 	}
-	return errors.Join(c.addConfig(base), c.addCompanions(base))
+	return errors.Join(c.addConfig(base), c.addModelFiles(base))
 }
 
-func (c *Checkpoint) findStep(saved *contents, path string, given *int64) error {
-	path, err := filepath.Abs(path) // so that the folder has a name
-	if err != nil {
-		return err
-	}
+// findStep sets c.Step to the one that is given, or else to the one that the checkpoint records.
+func (c *Checkpoint) findStep(saved *contents, path string, given *int64) (err error) {
+	path = absolute(path) // so that the folder has a name
 	found := saved.stepKey != ""
 	if !found {
 		if found, err = c.readTrainerState(filepath.Dir(path)); err != nil && given == nil {
 			return err
 		}
 	}
-	for _, name := range []string{path, filepath.Dir(path)} {
-		if !found {
-			c.Step, found = ondisk.CheckpointStep(name)
-		}
+	if !found {
+		c.Step, found = ondisk.CheckpointStep(path)
+	}
+	if !found {
+		c.Step, found = ondisk.CheckpointStep(filepath.Dir(path))
 	}
 	switch {
-	case given != nil && found && *given != c.Step:
-		c.warnf("its own step is %d, and it is frozen as step %d", c.Step, *given)
-		fallthrough
 	case given != nil:
+		if found && *given != c.Step {
+			c.warnf("its own step is %d, and it is frozen as step %d", c.Step, *given)
+		}
 		c.Step = *given
 	case !found:
 		err := fmt.Errorf("%w: there is no step, global_step or iter_num, no %s, and no name checkpoint-N", ErrNoStep, trainerStateFile)

@@ -24,7 +24,7 @@ func unwrapNames(tensors []Tensor) error {
 		was[name] = t.Name
 		tensors[i].Name = name
 	}
-	// DistributedDataParallel's name is an ordinary word, so it goes only from the start of every name.
+	// DistributedDataParallel adds "module.". A model may use that name too, so it is dropped only if it starts every name.
 	for sharedPrefix(tensors) == "module." {
 		dropPrefix(tensors, "module.")
 	}

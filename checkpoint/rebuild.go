@@ -136,42 +136,27 @@ func ints(v any) ([]int, bool) {
 	return out, true
 }
 
+var torchDTypes = map[pickle.Name]DType{
+	"DoubleStorage":       F64,
+	"FloatStorage":        F32,
+	"HalfStorage":         F16,
+	"BFloat16Storage":     BF16,
+	"LongStorage":         I64,
+	"IntStorage":          I32,
+	"ShortStorage":        I16,
+	"CharStorage":         I8,
+	"ByteStorage":         U8,
+	"BoolStorage":         Bool,
+	"ComplexFloatStorage": c64,
+	"uint16":              u16,
+	"uint32":              u32,
+	"uint64":              u64,
+	"float8_e4m3fn":       f8e4m3,
+	"float8_e5m2":         f8e5m2,
+}
+
 // torchDType returns the type that a storage class or a dtype stands for, or "".
 func torchDType(v any) DType {
 	name, _ := v.(pickle.Name)
-	switch name[strings.LastIndexByte(string(name), '.')+1:] { // in torch or torch.cuda
-	case "DoubleStorage":
-		return F64
-	case "FloatStorage":
-		return F32
-	case "HalfStorage":
-		return F16
-	case "BFloat16Storage":
-		return BF16
-	case "LongStorage":
-		return I64
-	case "IntStorage":
-		return I32
-	case "ShortStorage":
-		return I16
-	case "CharStorage":
-		return I8
-	case "ByteStorage":
-		return U8
-	case "BoolStorage":
-		return Bool
-	case "ComplexFloatStorage":
-		return c64
-	case "uint16":
-		return u16
-	case "uint32":
-		return u32
-	case "uint64":
-		return u64
-	case "float8_e4m3fn":
-		return f8e4m3
-	case "float8_e5m2":
-		return f8e5m2
-	}
-	return ""
+	return torchDTypes[name[strings.LastIndexByte(string(name), '.')+1:]] // in torch or torch.cuda
 }

@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
+	"math"
 	"os"
 	"slices"
 	"unicode/utf8"
@@ -32,6 +34,11 @@ type headerEntry struct {
 
 // ErrTruncated reports a file that ends too soon.
 var ErrTruncated = errors.New("the file is truncated, or is still being written")
+
+var (
+	errNotSafetensors = errors.New("not a safetensors file")
+	errNilWriter      = errors.New("the writer is nil")
+)
 
 // A File is an open safetensors file. It is safe for concurrent reads.
 type File struct {
@@ -65,14 +72,26 @@ func (f *File) Tensors() []Tensor { return slices.Clone(f.tensors) }
 
 // Tensor returns the tensor with that name.
 func (f *File) Tensor(name string) (Tensor, error) {
-	i, ok := slices.BinarySearchFunc(f.tensors, Tensor{Name: name}, byName)
-	if !ok && f.file == nil {
+	if f.file == nil {
 		return Tensor{}, errors.New("the file is not open: use Open")
-	} else if !ok {
+	}
+	i, ok := slices.BinarySearchFunc(f.tensors, Tensor{Name: name}, byName)
+	if !ok {
 		return Tensor{}, fmt.Errorf("%s has no tensor %q", f.file.Name(), name)
 	}
 	return f.tensors[i], nil
 }
+
+// WriteTo writes the bytes of the file that was opened, even if another has since taken its name.
+func (f *File) WriteTo(w io.Writer) (int64, error) {
+	if w == nil {
+		return 0, errNilWriter
+	}
+	return io.Copy(w, io.NewSectionReader(f.file, 0, math.MaxInt64))
+}
+
+// Stat describes the file that was opened, as it is now.
+func (f *File) Stat() (fs.FileInfo, error) { return f.file.Stat() }
 
 func byName(a, b Tensor) int { return cmp.Compare(a.Name, b.Name) }
 
@@ -155,8 +174,6 @@ func readHeader(r io.ReaderAt, size int64) (header map[string]json.RawMessage, s
 	return header, lengthBytes + int64(length), nil
 }
 
-var errNotSafetensors = errors.New("not a safetensors file")
-
 type span struct {
 	name       string
 	begin, end int64
@@ -235,7 +252,7 @@ func encodeHeader(tensors []Tensor, metadata map[string]string) ([]byte, error) 
 	if err != nil {
 		return nil, err
 	}
-	text = append(text, bytes.Repeat([]byte(" "), -len(text)&7)...)
+	text = append(text, bytes.Repeat([]byte(" "), -len(text)&7)...) // up to a multiple of 8 bytes
 	if len(text) > maxHeaderBytes {
 		return nil, fmt.Errorf("the header takes %d bytes, past the limit of %d", len(text), maxHeaderBytes)
 	}

@@ -37,7 +37,7 @@ func (f *Frozen) Score(ctx context.Context, data *Data, evaluate Evaluator, opts
 	if data == nil || len(data.splits()) == 0 || evaluate == nil {
 		return nil, errors.New("scoring needs data from OpenData, and an evaluator")
 	}
-	s, unlock, err := claim(ctx, f.Dir)
+	s, unlock, err := lockUnfinished(ctx, f.Dir)
 	if err != nil {
 		return nil, err
 	}
@@ -61,6 +61,7 @@ func (f *Frozen) Score(ctx context.Context, data *Data, evaluate Evaluator, opts
 	return s, nil
 }
 
+// finish scores a step whose lock the caller holds, and writes its selection.
 func (f *Frozen) finish(ctx context.Context, data *Data, evaluate Evaluator, opts ScoreOptions) (*Selection, error) {
 	// Another run may have frozen other weights here since Freeze.
 	if err := checkDigest(ctx, weightsIn(f.Dir), f.SHA256); err != nil {
@@ -83,7 +84,7 @@ func (f *Frozen) finish(ctx context.Context, data *Data, evaluate Evaluator, opt
 	}
 	for _, split := range data.splits() {
 		job.Data = data.path(split)
-		result, err := f.run(ctx, job, split, evaluate)
+		result, err := f.scoreSplit(ctx, job, split, evaluate)
 		if err != nil {
 			return nil, err
 		}
@@ -104,18 +105,16 @@ func (f *Frozen) finish(ctx context.Context, data *Data, evaluate Evaluator, opt
 	return s, nil
 }
 
-// run evaluates one split.
-func (f *Frozen) run(ctx context.Context, job Job, split string, evaluate Evaluator) (summary, error) {
-	names := outputsOf(split)
-	if err := errors.Join(ctx.Err(), removeIn(f.Dir, names...)); err != nil { // an old summary must not pass for a new one
+func (f *Frozen) scoreSplit(ctx context.Context, job Job, split string, evaluate Evaluator) (summary, error) {
+	if err := errors.Join(ctx.Err(), removeIn(f.Dir, outputsOf(split)...)); err != nil { // an old summary must not pass for a new one
 		return summary{}, err
 	}
-	log, err := os.Create(f.path(names[2]))
+	log, err := os.Create(f.path(split + logSuffix))
 	if err != nil {
 		return summary{}, err
 	}
-	job.Predictions = f.path(names[0])
-	job.Summary = f.path(names[1])
+	job.Predictions = f.path(split + predictionsSuffix)
+	job.Summary = f.path(split + summarySuffix)
 	job.Log = log
 	var result summary
 	if err = errors.Join(evaluate(ctx, job), log.Close()); err == nil {

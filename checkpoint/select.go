@@ -134,7 +134,7 @@ func readSteps(out string) (*Ranking, error) {
 
 // Margin returns the half-width of a 95% interval for the score, or 0 if a
 // split's total is not known. A rate of c in n has the variance p(1−p)/(n+2),
-// with p = (c+1)/(n+2), which stays honest at rates of 0 and 1.
+// with p = (c+1)/(n+2), which is above 0 even at rates of 0 and 1.
 func (s Selection) Margin() float64 {
 	var variance float64
 	for _, success := range s.DevelopmentScores {

@@ -1,12 +1,9 @@
 package checkpoint
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -24,6 +21,11 @@ const (
 	stepPrefix    = "step-"
 	infoFile      = "checkpoint-info.json"
 	selectionFile = "selection.json" // written last: it marks the step as finished
+
+	// An evaluator's files are named after their split.
+	predictionsSuffix = ".jsonl"
+	summarySuffix     = ".summary.json"
+	logSuffix         = ".log"
 )
 
 // weightsIn returns the path that a step's weights have, whether or not they are there.
@@ -43,9 +45,9 @@ func modelFilesIn(dir string) []string {
 	return matching(dir, patterns...)
 }
 
-// outputsOf returns the names of a split's predictions, summary and log.
+// outputsOf returns the names of an evaluator's files.
 func outputsOf(split string) []string {
-	return []string{split + ".jsonl", split + ".summary.json", split + ".log"}
+	return []string{split + predictionsSuffix, split + summarySuffix, split + logSuffix}
 }
 
 // checkWhole reports weights that are missing or cut short, from their header alone.
@@ -57,10 +59,10 @@ func checkWhole(path string) error {
 	return file.Close()
 }
 
-// claim returns the selection of a step that is finished. Otherwise it waits
-// until the caller alone may change the step's folder, which lasts until
-// unlock or the end of the process, and clears away a killed run's temporary files.
-func claim(ctx context.Context, dir string) (finished *Selection, unlock func(), err error) {
+// lockUnfinished returns the selection of a step that is finished. Otherwise it
+// waits for the lock on the step's folder, and removes a killed run's temporary
+// files. The lock lasts until unlock, or the end of the process.
+func lockUnfinished(ctx context.Context, dir string) (finished *Selection, unlock func(), err error) {
 	if s, err := readSelection(dir); s != nil || err != nil {
 		return s, func() {}, err
 	}
@@ -101,20 +103,4 @@ func removeIn(dir string, names ...string) error {
 		}
 	}
 	return nil
-}
-
-// indented returns a function that writes v as JSON for people to read.
-func indented(v any) func(io.Writer) error {
-	return func(w io.Writer) error {
-		e := json.NewEncoder(w)
-		e.SetIndent("", "  ")
-		e.SetEscapeHTML(false)
-		return e.Encode(v)
-	}
-}
-
-func indent(v any) ([]byte, error) {
-	var text bytes.Buffer
-	err := indented(v)(&text)
-	return text.Bytes(), err
 }

@@ -94,6 +94,43 @@ func (t Tensor) Int64s() ([]int64, error) {
 	})
 }
 
+// StreamFloat32s is [Tensor.Float32s] in bounded memory. It hands the values to
+// yield in order, some at a time, and they last until it returns.
+func (t Tensor) StreamFloat32s(yield func(values []float32) error) error {
+	if err := t.check(); err != nil {
+		return err
+	}
+	if yield == nil {
+		return errors.New("yield is nil")
+	}
+	if !t.DType.floating() {
+		return fmt.Errorf("tensor %q is %s, want a floating type", t.Name, t.DType)
+	}
+	var values []float32
+	return t.chunks(func(chunk []byte) error {
+		n := len(chunk) / t.DType.size()
+		values = slices.Grow(values[:0], n)[:n]
+		decodeFloats(values, chunk, t.DType)
+		return yield(values)
+	})
+}
+
+// WriteTo writes the tensor's values as they are stored: little-endian, in its own type.
+func (t Tensor) WriteTo(w io.Writer) (written int64, err error) {
+	if w == nil {
+		return 0, errNilWriter
+	}
+	if err := t.check(); err != nil {
+		return 0, err
+	}
+	err = t.chunks(func(chunk []byte) error {
+		n, err := w.Write(chunk)
+		written += int64(n)
+		return err
+	})
+	return written, err
+}
+
 func floats[T float32 | float64](t Tensor) ([]T, error) {
 	if !t.DType.floating() {
 		return nil, fmt.Errorf("tensor %q is %s, want a floating type", t.Name, t.DType)
@@ -119,7 +156,7 @@ func values[T any](t Tensor, decode func(dst []T, src []byte, d DType)) ([]T, er
 	return out, nil
 }
 
-// check holds the exported fields, which anyone can set, to the data.
+// check reports exported fields, which anyone can set, that do not fit the data.
 func (t Tensor) check() error {
 	size := int64(t.DType.size())
 	if size == 0 {

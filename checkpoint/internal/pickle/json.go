@@ -19,8 +19,9 @@ const (
 
 // JSON writes v as Python's json.dumps would, keys in their order, but with
 // null for NaN and infinities. An object with attributes, such as a dataclass,
-// is written as a dict of them, and a config of transformers as its to_dict. What JSON can't hold becomes null too, and the
-// first few such values are described in dropped.
+// is written as a dict of them, and a config of transformers as its to_dict.
+// What JSON can't hold becomes null too, and the first few such values are
+// described in dropped.
 func JSON(v any) (text []byte, dropped []string, err error) {
 	var e encoder
 	err = e.value(v, "its value", 0)

@@ -80,9 +80,9 @@ func operand(op byte) (size int, isLength, known bool) {
 }
 
 // A screener copies a pickle into one that gopickle can be trusted with.
-// gopickle allocates whatever length a file claims, and has ideas of its own
-// about some classes and about sets. So in the copy every length is true,
-// bulky values are left out, sets are lists, and names go to our hook.
+// gopickle allocates whatever length a file claims, and builds sets and some
+// classes itself. So in the copy every length is true, bulky values are left
+// out, sets are lists, and names go to [resolve].
 type screener struct {
 	in      *bufio.Reader
 	out     []byte
@@ -155,7 +155,8 @@ func (s *screener) track(op byte) {
 	switch op {
 	case opMark:
 		s.nesting++
-		s.numbers, s.markEnd = 0, len(s.out)+1
+		s.numbers = 0
+		s.markEnd = len(s.out) + 1
 		return
 	case opInt1, opInt2, opInt4, opFloat:
 		if s.numbers >= 0 {
