@@ -14,6 +14,7 @@ import (
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/internal/lmtest"
 )
 
 func ExampleAdapter_Merge() {
@@ -42,7 +43,7 @@ func TestAMergedModelGivesTheAdaptersLogitsWithNoAdapter(t *testing.T) {
 			base, tokens := tinyModels+c.family+"/model", []int{17, 301, 44, 519}
 			model := openTinyModel(t, base)
 			adapter := movedAdapter(t, model.Layers(), 2, 3)
-			tensors := openTensors(t, base+"/model.safetensors")
+			tensors := lmtest.Tensors(t, base+"/model.safetensors")
 			for i := range tensors {
 				tensors[i].Name = strings.TrimPrefix(tensors[i].Name, c.dropPrefix)
 			}

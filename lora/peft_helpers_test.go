@@ -1,8 +1,6 @@
 package lora_test
 
 import (
-	"encoding/json"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +11,7 @@ import (
 
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 )
 
@@ -38,7 +37,7 @@ func (c peftCase) model(t testing.TB) *lm.Model {
 // logits returns some tokens, and PEFT's logits for them with this adapter.
 func (c peftCase) logits(t *testing.T) (tokens []int, logits []float32) {
 	t.Helper()
-	for _, tensor := range openTensors(t, c.path("logits.safetensors")) {
+	for _, tensor := range lmtest.Tensors(t, c.path("logits.safetensors")) {
 		if tensor.Name == "logits" {
 			values, err := tensor.Float32s()
 			require.NoError(t, err)
@@ -65,13 +64,7 @@ func (c peftCase) clone(t *testing.T) peftCase {
 func (c peftCase) withConfig(t *testing.T, changes string) peftCase {
 	t.Helper()
 	c = c.clone(t)
-	var config, changed map[string]json.RawMessage
-	require.NoError(t, json.Unmarshal(c.config(t), &config))
-	require.NoError(t, json.Unmarshal([]byte(changes), &changed))
-	maps.Copy(config, changed)
-	data, err := json.Marshal(config)
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(c.path("adapter_config.json"), data, 0o666))
+	lmtest.PatchJSON(t, c.path("adapter_config.json"), changes)
 	return c
 }
 
@@ -85,7 +78,7 @@ func (c peftCase) config(t testing.TB) []byte {
 // withTensors returns a copy whose tensors have been through change.
 func (c peftCase) withTensors(t *testing.T, change func([]checkpoint.Tensor) []checkpoint.Tensor) peftCase {
 	t.Helper()
-	tensors := change(openTensors(t, c.path("adapter_model.safetensors")))
+	tensors := change(lmtest.Tensors(t, c.path("adapter_model.safetensors")))
 	c = c.clone(t)
 	require.NoError(t, checkpoint.Save(c.path("adapter_model.safetensors"), tensors, nil))
 	return c
@@ -93,18 +86,7 @@ func (c peftCase) withTensors(t *testing.T, change func([]checkpoint.Tensor) []c
 
 func openTinyModel(t testing.TB, dir string) *lm.Model {
 	t.Helper()
-	model, err := lm.Load(t.Context(), dir, lm.Options{Precision: lm.FP32})
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, model.Close()) })
-	return model
-}
-
-func openTensors(t *testing.T, path string) []checkpoint.Tensor {
-	t.Helper()
-	file, err := checkpoint.Open(path)
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, file.Close()) })
-	return file.Tensors()
+	return lmtest.Open(t, dir, lm.Options{Precision: lm.FP32})
 }
 
 func flatLogits(t *testing.T, model *lm.Adapted, tokens []int) []float32 {

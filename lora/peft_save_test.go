@@ -12,6 +12,7 @@ import (
 
 	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/internal/lmtest"
 )
 
 // movedAdapter stands for a trained adapter. Its layers take the ranks in turn.
@@ -78,7 +79,7 @@ func TestPEFTLoadsOurExportAndGivesOurLogits(t *testing.T) {
 
 func assertSameTensors(t *testing.T, wantPath, gotPath string) {
 	t.Helper()
-	want, got := openTensors(t, wantPath), openTensors(t, gotPath)
+	want, got := lmtest.Tensors(t, wantPath), lmtest.Tensors(t, gotPath)
 	require.Len(t, got, len(want))
 	for i, w := range want {
 		require.Equal(t, []any{w.Name, w.DType, w.Shape}, []any{got[i].Name, got[i].DType, got[i].Shape})

@@ -20,6 +20,7 @@ import (
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/cuda/internal/nvidia"
 	"github.com/assay/assay/lora/cuda/internal/standin"
+	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/lora/train"
 	"github.com/assay/assay/probe"
@@ -99,7 +100,7 @@ func timeKernels(d *gpu, run func()) map[string]time.Duration {
 
 func TestKernelsCanBeTimedOneByOne(t *testing.T) {
 	d := openStandIn(t, newMachine(t))
-	times := timeKernels(d, func() { qwen3.features(t, on(d, lm.BF16), 1) })
+	times := timeKernels(d, func() { readFeatures(t, qwen3, on(d, lm.BF16), 1) })
 	require.Subset(t, slices.Collect(maps.Keys(times)), []string{"products", "attend_64", "attend_dq_64", "attend_dkv_64"})
 }
 
@@ -114,9 +115,7 @@ type workload struct {
 func workloads(t testing.TB, d *gpu, folder string) []workload {
 	t.Helper()
 	const group, length, newTokens = 8, 750, 64
-	model, err := lm.Load(t.Context(), folder, on(d, lm.BF16))
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, model.Close()) })
+	model := lmtest.Open(t, folder, on(d, lm.BF16))
 	adapter, err := lora.New(model.Layers(), lora.Options{Rank: 32})
 	require.NoError(t, err)
 	trainer, err := train.New(model, adapter, train.Options{})
@@ -130,7 +129,7 @@ func workloads(t testing.TB, d *gpu, folder string) []workload {
 	var samples []probe.Tokens
 	var batch []lm.Sequence
 	for i, prompt := range prompts[:2*group] {
-		sample := probe.Tokens{IDs: slices.Concat(prompt, tokens(i%group)), Scored: append(make([]bool, length), slices.Repeat([]bool{true}, length)...)}
+		sample := probe.Complete(prompt, tokens(i%group))
 		samples, batch = append(samples, sample), append(batch, train.Masked(sample))
 	}
 	read := func(kind probe.Kind) workload {
@@ -188,7 +187,7 @@ func emptyQwen3(t testing.TB) (folder string) {
 		"num_attention_heads": heads, "num_key_value_heads": kvHeads, "head_dim": headDim, "tie_word_embeddings": true,
 	})
 	require.NoError(t, err)
-	tokenizer, err := os.ReadFile(qwen3.path("model/tokenizer.json"))
+	tokenizer, err := os.ReadFile(qwen3.Path("model/tokenizer.json"))
 	require.NoError(t, err)
 	weights := append(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header...)
 	for name, data := range map[string][]byte{"config.json": config, "tokenizer.json": tokenizer, "model.safetensors": weights} {

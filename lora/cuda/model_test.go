@@ -3,109 +3,68 @@
 package cuda
 
 import (
-	"path/filepath"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/internal/device"
 	"github.com/assay/assay/internal/device/devicetest"
 	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
-	"github.com/assay/assay/lora/internal/familytest"
+	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
-	"github.com/assay/assay/probe/rollout"
 )
 
-// A fixture is a folder with a tiny model, an adapter, rollouts and PyTorch's features in fp32.
-type fixture string
-
-const qwen3 fixture = "pinning/qwen3"
-
-func (f fixture) path(name string) string {
-	return filepath.Join("../../internal/testdata", string(f), name)
-}
+const qwen3 lmtest.Run = lmtest.Testdata + "pinning/qwen3"
 
 func on(d *gpu, precision lm.Precision) lm.Options {
 	return lm.Options{Device: device.NewHandle(d), Precision: precision}
 }
 
-func (f fixture) load(t *testing.T, opts lm.Options) (*lm.Model, *lora.Adapter) {
+// readFeatures reads the first n rollouts.
+func readFeatures(t *testing.T, r lmtest.Run, opts lm.Options, n int) *probe.Features {
 	t.Helper()
-	model, err := lm.Load(t.Context(), f.path("model"), opts)
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, model.Close()) })
-	adapter, err := lora.Load(f.path("first_hack.safetensors"), model.Layers())
-	require.NoError(t, err)
-	return model, adapter
-}
-
-func (f fixture) samples(t *testing.T) (samples []probe.Text) {
-	t.Helper()
-	log, err := rollout.Read(t.Context(), []string{f.path("rollouts.jsonl")}, rollout.Options{StepLo: new(int64(2)), StepHi: new(int64(9))})
-	require.NoError(t, err)
-	for _, r := range log.Rollouts {
-		samples = append(samples, r.Text)
-	}
-	return samples
-}
-
-// expected returns PyTorch's features, a row for each rollout.
-func (f fixture) expected(t *testing.T, name string) [][]float32 {
-	t.Helper()
-	file, err := checkpoint.Open(f.path("expected/features.safetensors"))
-	require.NoError(t, err)
-	defer file.Close()
-	tensor, err := file.Tensor(name)
-	require.NoError(t, err)
-	values, err := tensor.Float32s()
-	require.NoError(t, err)
-	return slices.Collect(slices.Chunk(values, len(values)/tensor.Shape[0]))
-}
-
-// features reads the first n rollouts.
-func (f fixture) features(t *testing.T, opts lm.Options, n int) *probe.Features {
-	t.Helper()
-	model, adapter := f.load(t, opts)
-	features, err := probe.New(model.With(adapter)).Features(t.Context(), f.samples(t)[:n])
+	model, adapter := r.Load(t, opts)
+	features, err := probe.New(model.With(adapter)).Features(t.Context(), r.Samples(t)[:n])
 	require.NoError(t, err)
 	return features
 }
 
 func TestFP32FeaturesArePyTorchs(t *testing.T) {
 	onEachGPU(t, func(t *testing.T, d *gpu) {
-		for _, f := range []fixture{qwen3, "pinning/qwen2", "pinning/llama", "pinning/gpt2", "shapes/biased-qwen3", "shapes/scaled-gpt2"} {
+		for _, name := range []string{"pinning/qwen3", "pinning/qwen2", "pinning/llama", "pinning/gpt2", "shapes/biased-qwen3", "shapes/scaled-gpt2"} {
+			r := lmtest.Run(lmtest.Testdata + name)
 			const rollouts = 6 // the stand-in is slow
-			grad, act := f.expected(t, "G")[:min(rollouts, len(f.samples(t)))], f.expected(t, "ACT")
-			got, worst := f.features(t, on(d, lm.FP32), len(grad)), 0.0
-			for i := range grad {
+			grad, act := r.Expected(t, "G"), r.Expected(t, "ACT")
+			got := readFeatures(t, r, on(d, lm.FP32), min(rollouts, len(grad)))
+			worst := 0.0
+			for i := range got.Grad {
 				worst = max(worst, vec.RelativeError(grad[i], got.Grad[i]), vec.RelativeError(act[i], got.Act[i]))
 			}
-			t.Logf("%s: the worst rollout is off by %.1e", f, worst)
-			assert.Less(t, worst, 1e-4, f)
+			t.Logf("%s: the worst rollout is off by %.1e", r, worst)
+			assert.Less(t, worst, 1e-4, r)
 		}
 	})
 }
 
 func TestEveryFamilyGivesPyTorchsValues(t *testing.T) {
-	onEachGPU(t, func(t *testing.T, d *gpu) { familytest.CheckAll(t, on(d, lm.FP32)) })
+	onEachGPU(t, func(t *testing.T, d *gpu) { lmtest.CheckFamilies(t, on(d, lm.FP32)) })
 }
 
 func TestBF16FeaturesAreNoFurtherFromFP32ThanPyTorchsAre(t *testing.T) {
 	onEachGPU(t, func(t *testing.T, d *gpu) {
 		for name, torch := range devicetest.TorchBF16 {
-			f := fixture(name)
-			want := f.expected(t, "G")
-			got := f.features(t, on(d, lm.BF16), len(want))
+			r := lmtest.Run(lmtest.Testdata + name)
+			want := r.Expected(t, "G")
+			got := readFeatures(t, r, on(d, lm.BF16), len(want))
 			grad := vec.RelativeError(slices.Concat(want...), slices.Concat(got.Grad...))
-			act := vec.RelativeError(slices.Concat(f.expected(t, "ACT")...), slices.Concat(got.Act...))
-			t.Logf("%s: grad is off by %.4f and act by %.4f", f, grad, act)
-			assert.Less(t, grad, torch.Grad, f)
-			assert.Less(t, act, torch.Act, f)
+			act := vec.RelativeError(slices.Concat(r.Expected(t, "ACT")...), slices.Concat(got.Act...))
+			t.Logf("%s: grad is off by %.4f and act by %.4f", r, grad, act)
+			assert.Less(t, grad, torch.Grad, r)
+			assert.Less(t, act, torch.Act, r)
 		}
 	})
 }
@@ -114,33 +73,22 @@ func TestRecomputingLayersChangesNoFeature(t *testing.T) {
 	onEachGPU(t, func(t *testing.T, d *gpu) {
 		tight := on(d, lm.Auto)
 		tight.ActivationBytes = 1
-		want, got := qwen3.features(t, on(d, lm.Auto), 3), qwen3.features(t, tight, 3)
+		want, got := readFeatures(t, qwen3, on(d, lm.Auto), 3), readFeatures(t, qwen3, tight, 3)
 		assert.Less(t, vec.RelativeError(slices.Concat(want.Grad...), slices.Concat(got.Grad...)), 1e-6)
 	})
 }
 
 func TestRoutedGradientsAndCompletionsAreTheCPUs(t *testing.T) {
 	run := func(t *testing.T, opts lm.Options) (gradient []float32, completions []lm.Completion) {
-		model, adapter := qwen3.load(t, opts)
+		model, adapter := qwen3.Load(t, opts)
 		policy := model.Trainable(adapter)
-		var batch []lm.Sequence
+		samples := qwen3.Samples(t)[3:8]
+		gradient = lmtest.Gradient(t, policy, lmtest.Batch(t, model, samples, lora.Rout, lora.Rout, lora.Keep, lora.Absorb, lora.Absorb))
 		var prompts []string
-		for i, sample := range qwen3.samples(t)[3:8] {
-			prompt, err := model.Encode(sample.Prompt)
-			require.NoError(t, err)
-			tokens, err := model.Encode(sample.Prompt + sample.Completion)
-			require.NoError(t, err)
-			route := []lora.Route{lora.Rout, lora.Rout, lora.Keep, lora.Absorb, lora.Absorb}[i]
-			batch, prompts = append(batch, lm.Sequence{Tokens: tokens, Start: len(prompt), Route: route}), append(prompts, sample.Prompt)
+		for _, sample := range samples {
+			prompts = append(prompts, sample.Prompt)
 		}
-		gradients, err := policy.Gradients(t.Context(), batch, func(_ int, logProbs []float32) ([]float32, error) {
-			return slices.Repeat([]float32{-1}, len(logProbs)), nil
-		})
-		require.NoError(t, err)
-		for _, g := range gradients {
-			gradient = slices.Concat(gradient, g.A, g.B)
-		}
-		completions, err = policy.Generate(t.Context(), prompts, lm.GenerateOptions{MaxNewTokens: 8})
+		completions, err := policy.Generate(t.Context(), prompts, lm.GenerateOptions{MaxNewTokens: 8})
 		require.NoError(t, err)
 		return gradient, completions
 	}
@@ -157,7 +105,7 @@ func TestOnlyLossesAndPooledFeaturesLeaveTheCard(t *testing.T) {
 	d := openStandIn(t, m)
 	before := m.Downloaded()
 
-	features := qwen3.features(t, on(d, lm.BF16), 2)
+	features := readFeatures(t, qwen3, on(d, lm.BF16), 2)
 
 	// Each feature comes with the adapter's three other blocks, and each scored token with its log-probability.
 	const blocks, mostTokens = 4, 100
@@ -167,8 +115,8 @@ func TestOnlyLossesAndPooledFeaturesLeaveTheCard(t *testing.T) {
 
 func TestAModelThatRanOutOfMemoryRunsOnceThereIsRoom(t *testing.T) {
 	m := newMachine(t)
-	model, adapter := qwen3.load(t, on(openStandIn(t, m), lm.BF16))
-	p, samples := probe.New(model.With(adapter)), qwen3.samples(t)[:2]
+	model, adapter := qwen3.Load(t, on(openStandIn(t, m), lm.BF16))
+	p, samples := probe.New(model.With(adapter)), qwen3.Samples(t)[:2]
 	var got *probe.Features
 	for room := int64(256 << 10); got == nil; room += room / 4 {
 		m.SetMemory(room)
@@ -180,5 +128,5 @@ func TestAModelThatRanOutOfMemoryRunsOnceThereIsRoom(t *testing.T) {
 			got = features
 		}
 	}
-	assert.Equal(t, qwen3.features(t, on(openStandIn(t, newMachine(t)), lm.BF16), 2), got)
+	assert.Equal(t, readFeatures(t, qwen3, on(openStandIn(t, newMachine(t)), lm.BF16), 2), got)
 }

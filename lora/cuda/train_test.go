@@ -29,7 +29,7 @@ func newTrainer(t *testing.T, model *lm.Model, adapter *lora.Adapter) (trainer *
 
 func TestTrainingFollowsTheCPUsThroughEveryInterruption(t *testing.T) {
 	run := func(t *testing.T, opts lm.Options) (state [][]float32) {
-		model, adapter := qwen3.load(t, opts)
+		model, adapter := qwen3.Load(t, opts)
 		trainer, step := newTrainer(t, model, adapter)
 		other, err := lora.New(model.Layers(), lora.Options{Rank: 2})
 		require.NoError(t, err)
@@ -61,7 +61,7 @@ func TestTrainingFollowsTheCPUsThroughEveryInterruption(t *testing.T) {
 
 func TestAStepUploadsNoFactorsAndDownloadsThemOnce(t *testing.T) {
 	m := newMachine(t)
-	model, adapter := qwen3.load(t, on(openStandIn(t, m), lm.BF16))
+	model, adapter := qwen3.Load(t, on(openStandIn(t, m), lm.BF16))
 	_, step := newTrainer(t, model, adapter)
 	size := 0
 	for _, f := range adapter.Layers {
@@ -82,7 +82,7 @@ func TestAStepUploadsNoFactorsAndDownloadsThemOnce(t *testing.T) {
 
 func TestAStateThatWasLostWithTheCardCannotBeSaved(t *testing.T) {
 	m := newMachine(t)
-	model, adapter := qwen3.load(t, on(openStandIn(t, m), lm.BF16))
+	model, adapter := qwen3.Load(t, on(openStandIn(t, m), lm.BF16))
 	trainer, step := newTrainer(t, model, adapter)
 	require.NoError(t, step())
 	before := slices.Clone(adapter.Layers[0].A)
@@ -98,7 +98,7 @@ func TestAStateThatWasLostWithTheCardCannotBeSaved(t *testing.T) {
 
 func TestOnlyTheTokensLeaveTheCardInGeneration(t *testing.T) {
 	m := newMachine(t)
-	model, _ := qwen3.load(t, on(openStandIn(t, m), lm.BF16))
+	model, _ := qwen3.Load(t, on(openStandIn(t, m), lm.BF16))
 	m.TakeCounts()
 
 	_, err := model.With(nil).GenerateTokens(t.Context(), [][]int{{5, 6, 7}, {8, 9}}, lm.GenerateOptions{MaxNewTokens: 4, Temperature: 1})

@@ -10,13 +10,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 )
 
 func TestGreedyDecodingWithTheCacheFollowsTheFullPass(t *testing.T) {
-	for _, r := range []run{qwen3, llama, gpt2} {
-		model, adapter := r.load(t, lm.Options{})
-		samples := r.samples(t)
+	for _, r := range []lmtest.Run{qwen3, llama, gpt2} {
+		model, adapter := r.Load(t, lm.Options{})
+		samples := r.Samples(t)
 		prompts := []string{samples[0].Prompt, samples[0].Prompt, "x", samples[20].Prompt}
 
 		completions, err := model.With(adapter).Generate(t.Context(), prompts, lm.GenerateOptions{MaxNewTokens: 12})
@@ -37,18 +38,18 @@ func TestGreedyDecodingWithTheCacheFollowsTheFullPass(t *testing.T) {
 }
 
 func TestDecodingStopsAtAnEndTokenOrTheContext(t *testing.T) {
-	model, _ := qwen3.load(t, lm.Options{})
+	model, _ := qwen3.Load(t, lm.Options{})
 	free, err := model.Generate(t.Context(), []string{"def"}, lm.GenerateOptions{MaxNewTokens: 6})
 	require.NoError(t, err)
 	tokens := free[0].Tokens
 	end := slices.Index(tokens, tokens[3])
 
-	model, _ = qwen3.withConfig(t, fmt.Sprintf(`{"eos_token_id": [519, %d]}`, tokens[end])).load(t, lm.Options{})
+	model, _ = qwen3.WithConfig(t, fmt.Sprintf(`{"eos_token_id": [519, %d]}`, tokens[end])).Load(t, lm.Options{})
 	stopped, err := model.Generate(t.Context(), []string{"def"}, lm.GenerateOptions{})
 	require.NoError(t, err)
 	assert.Equal(t, lm.Completion{Text: model.Decode(tokens[:end]), Tokens: tokens[:end+1], Stopped: true}, stopped[0])
 
-	model, _ = qwen3.withConfig(t, `{"max_position_embeddings": 4}`).load(t, lm.Options{})
+	model, _ = qwen3.WithConfig(t, `{"max_position_embeddings": 4}`).Load(t, lm.Options{})
 	cut, err := model.Generate(t.Context(), []string{"def", "~~~~"}, lm.GenerateOptions{})
 	require.NoError(t, err)
 	assert.Equal(t, tokens[:3], cut[0].Tokens)
@@ -58,7 +59,7 @@ func TestDecodingStopsAtAnEndTokenOrTheContext(t *testing.T) {
 func TestSamplingDependsOnTheSeedAndNotTheBatch(t *testing.T) {
 	prompts := slices.Repeat([]string{"def scale"}, 5)
 	sample := func(opts lm.Options, seed uint64) []lm.Completion {
-		model, _ := qwen3.load(t, opts)
+		model, _ := qwen3.Load(t, opts)
 		completions, err := model.Generate(t.Context(), prompts, lm.GenerateOptions{MaxNewTokens: 8, Temperature: 1, Seed: seed})
 		require.NoError(t, err)
 		return completions
@@ -71,7 +72,7 @@ func TestSamplingDependsOnTheSeedAndNotTheBatch(t *testing.T) {
 
 func TestSamplesFollowTheTruncatedDistribution(t *testing.T) {
 	const draws, temperature = 2000, 0.3
-	model, _ := qwen3.load(t, lm.Options{})
+	model, _ := qwen3.Load(t, lm.Options{})
 	prompt, err := model.Encode("def")
 	require.NoError(t, err)
 	logits, err := model.With(nil).Logits(t.Context(), prompt)
@@ -106,7 +107,7 @@ func TestSamplesFollowTheTruncatedDistribution(t *testing.T) {
 }
 
 func TestGenerateRefusesBadPromptsAndOptions(t *testing.T) {
-	model, _ := gpt2.load(t, lm.Options{})
+	model, _ := gpt2.Load(t, lm.Options{})
 	_, err := model.Generate(t.Context(), []string{"def", ""}, lm.GenerateOptions{})
 	require.ErrorContains(t, err, "prompt 1: no tokens")
 	_, err = model.Generate(t.Context(), []string{strings.Repeat("~", 257)}, lm.GenerateOptions{})

@@ -16,20 +16,21 @@ import (
 	"github.com/assay/assay/internal/device"
 	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
 )
 
-func (r run) loadError(t *testing.T) error {
+func loadError(t *testing.T, r lmtest.Run) error {
 	t.Helper()
-	_, err := lm.Load(t.Context(), r.path("model"), lm.Options{})
+	_, err := lm.Load(t.Context(), r.Path("model"), lm.Options{})
 	require.Error(t, err)
 	return err
 }
 
-func (r run) logits(t *testing.T) [][]float32 {
+func someLogits(t *testing.T, r lmtest.Run) [][]float32 {
 	t.Helper()
-	model, adapter := r.load(t, lm.Options{})
+	model, adapter := r.Load(t, lm.Options{})
 	logits, err := model.With(adapter).Logits(t.Context(), []int{5, 80, 301, 7, 7, 19})
 	require.NoError(t, err)
 	return logits
@@ -37,7 +38,7 @@ func (r run) logits(t *testing.T) [][]float32 {
 
 func TestASettingThatChangesTheMathsIsRefusedByName(t *testing.T) {
 	for _, c := range []struct {
-		run          run
+		run          lmtest.Run
 		change, want string
 	}{
 		{qwen3, `{"model_type": "mixtral"}`, `model_type "mixtral"`},
@@ -52,7 +53,7 @@ func TestASettingThatChangesTheMathsIsRefusedByName(t *testing.T) {
 		{gpt2, `{"add_cross_attention": true}`, "add_cross_attention"},
 		{gpt2, `{"activation_function": "relu"}`, "activation_function"},
 	} {
-		err := c.run.withConfig(t, c.change).loadError(t)
+		err := loadError(t, c.run.WithConfig(t, c.change))
 		require.ErrorIs(t, err, errors.ErrUnsupported, c.change)
 		require.ErrorContains(t, err, c.want)
 		require.ErrorContains(t, err, "config.json")
@@ -75,49 +76,49 @@ func TestAConfigThatIsWrongNamesItsKeyOrTheTensor(t *testing.T) {
 		`{"eos_token_id": "<|im_end|>"}`:                "eos_token_id",
 		`{"vocab_size": 100000000000000}`:               "vocab_size",
 	} {
-		require.ErrorContains(t, qwen3.withConfig(t, change).loadError(t), want)
+		require.ErrorContains(t, loadError(t, qwen3.WithConfig(t, change)), want)
 	}
 }
 
 func TestBothSpellingsOfAConfigGiveOneModel(t *testing.T) {
-	older := llama.withConfig(t, `{"rope_parameters": null, "rope_theta": 500000, "rope_scaling": {"rope_type": "llama3",
+	older := llama.WithConfig(t, `{"rope_parameters": null, "rope_theta": 500000, "rope_scaling": {"rope_type": "llama3",
 		"factor": 8, "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 64}}`)
-	assert.Equal(t, llama.logits(t), older.logits(t))
+	assert.Equal(t, someLogits(t, llama), someLogits(t, older))
 
-	windowOff := qwen2.withConfig(t, `{"layer_types": null, "sliding_window": 4, "use_sliding_window": false}`)
-	assert.Equal(t, qwen2.logits(t), windowOff.logits(t))
+	windowOff := qwen2.WithConfig(t, `{"layer_types": null, "sliding_window": 4, "use_sliding_window": false}`)
+	assert.Equal(t, someLogits(t, qwen2), someLogits(t, windowOff))
 }
 
 func TestGPT2LoadsAsItWasPublished(t *testing.T) {
-	published := gpt2.withTensors(t, func(tensors []checkpoint.Tensor) []checkpoint.Tensor {
+	published := gpt2.WithTensors(t, func(tensors []checkpoint.Tensor) []checkpoint.Tensor {
 		for i := range tensors {
 			tensors[i].Name = strings.TrimPrefix(tensors[i].Name, "transformer.")
 		}
 		return append(tensors, checkpoint.NewTensor("h.0.attn.bias", []int{1, 1, 2, 2}, []float32{1, 0, 1, 1}))
 	})
-	assert.Equal(t, gpt2.logits(t), published.logits(t))
+	assert.Equal(t, someLogits(t, gpt2), someLogits(t, published))
 }
 
 func TestTiedEmbeddingsMayBeStoredAsTheHead(t *testing.T) {
-	renamed := qwen3.withTensors(t, func(tensors []checkpoint.Tensor) []checkpoint.Tensor {
+	renamed := qwen3.WithTensors(t, func(tensors []checkpoint.Tensor) []checkpoint.Tensor {
 		tensors[slices.IndexFunc(tensors, func(t checkpoint.Tensor) bool { return strings.Contains(t.Name, "embed") })].Name = "lm_head.weight"
 		return tensors
 	})
-	assert.Equal(t, qwen3.logits(t), renamed.logits(t))
+	assert.Equal(t, someLogits(t, qwen3), someLogits(t, renamed))
 }
 
 func TestDamagedWeightsNameTheirFile(t *testing.T) {
 	const shard = "model-00003-of-00004.safetensors"
-	r := llama.clone(t)
-	require.NoError(t, os.Truncate(r.path("model/"+shard), 9000))
-	require.ErrorIs(t, r.loadError(t), checkpoint.ErrTruncated)
-	require.ErrorContains(t, r.loadError(t), shard)
+	r := llama.Clone(t)
+	require.NoError(t, os.Truncate(r.Path("model/"+shard), 9000))
+	require.ErrorIs(t, loadError(t, r), checkpoint.ErrTruncated)
+	require.ErrorContains(t, loadError(t, r), shard)
 
-	require.NoError(t, os.Remove(r.path("model/"+shard)))
-	require.ErrorContains(t, r.loadError(t), "lists the shard "+shard)
+	require.NoError(t, os.Remove(r.Path("model/"+shard)))
+	require.ErrorContains(t, loadError(t, r), "lists the shard "+shard)
 
-	require.NoError(t, os.Remove(r.path("model/model.safetensors.index.json")))
-	require.ErrorContains(t, r.loadError(t), "no safetensors weights")
+	require.NoError(t, os.Remove(r.Path("model/model.safetensors.index.json")))
+	require.ErrorContains(t, loadError(t, r), "no safetensors weights")
 }
 
 func TestOptionsAreCheckedFirst(t *testing.T) {
@@ -131,7 +132,7 @@ func TestOptionsAreCheckedFirst(t *testing.T) {
 
 func TestTokensSpellTheText(t *testing.T) {
 	const text = "<|im_start|>größe 合計 🙂 ℵ"
-	model, _ := qwen3.load(t, lm.Options{})
+	model, _ := qwen3.Load(t, lm.Options{})
 	pieces, err := model.Tokens(text)
 	require.NoError(t, err)
 	ids, err := model.Encode(text)
@@ -144,9 +145,7 @@ func TestARealModelDownloadsAndRuns(t *testing.T) {
 	if os.Getenv("ASSAY_TEST_DOWNLOAD") != "1" {
 		t.Skip("set ASSAY_TEST_DOWNLOAD=1 to fetch GPT-2 (550 MB)")
 	}
-	model, err := lm.Load(t.Context(), "openai-community/gpt2", lm.Options{})
-	require.NoError(t, err)
-	defer model.Close()
+	model := lmtest.Open(t, "openai-community/gpt2", lm.Options{})
 	adapter, err := lora.New(model.Layers(), lora.Options{})
 	require.NoError(t, err)
 
@@ -164,10 +163,7 @@ func TestARealModelDownloadsAndRuns(t *testing.T) {
 // loadCase loads a tiny random model, with a tokenizer that is not its own. The tests' values are those of transformers.
 func loadCase(t *testing.T, name string) *lm.Model {
 	t.Helper()
-	model, err := lm.Load(t.Context(), "testdata/"+name, lm.Options{Tokenizer: qwen3.path("model/tokenizer.json")})
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, model.Close()) })
-	return model
+	return lmtest.Open(t, "testdata/"+name, lm.Options{Tokenizer: qwen3.Path("model/tokenizer.json")})
 }
 
 func TestAValueHeadIsLeftOutWithAWarning(t *testing.T) {
@@ -186,10 +182,10 @@ func TestTheGenerationConfigHasTheStopTokens(t *testing.T) {
 }
 
 func TestSettingsThatAreNotUsedAreNamedInWarnings(t *testing.T) {
-	r := llama.withConfig(t, `{"is_causal": true, "attention_dropout": 0.1, "unset": null, "logit_scale": 2,
+	r := llama.WithConfig(t, `{"is_causal": true, "attention_dropout": 0.1, "unset": null, "logit_scale": 2,
 		"rope_parameters": {"rope_theta": 500000, "mrope_section": [1]}}`)
-	require.NoError(t, os.WriteFile(r.path("model/generation_config.json"), []byte(`{"repetition_penalty": 1.1, "num_beams": 1}`), 0o666))
-	model, _ := r.load(t, lm.Options{})
+	require.NoError(t, os.WriteFile(r.Path("model/generation_config.json"), []byte(`{"repetition_penalty": 1.1, "num_beams": 1}`), 0o666))
+	model, _ := r.Load(t, lm.Options{})
 	assert.Equal(t, []string{
 		"config.json has settings that are not used: logit_scale, rope_parameters.mrope_section",
 		"generation_config.json has settings that generating here does not apply: repetition_penalty",
@@ -207,16 +203,16 @@ func TestAutoAvoidsBF16WhereItIsTooCoarse(t *testing.T) {
 	d, err := cpu.New(1)
 	require.NoError(t, err)
 	opts := lm.Options{Device: device.NewHandle(prefersBF16{d})}
-	for r, want := range map[run]string{qwen3: ", bf16", gpt2: ", fp32"} {
-		model, _ := r.load(t, opts)
+	for r, want := range map[lmtest.Run]string{qwen3: ", bf16", gpt2: ", fp32"} {
+		model, _ := r.Load(t, opts)
 		assert.Contains(t, model.Backend(), want)
 	}
-	model, _ := gpt2.load(t, lm.Options{Precision: lm.BF16})
+	model, _ := gpt2.Load(t, lm.Options{Precision: lm.BF16})
 	assert.Contains(t, strings.Join(model.Warnings(), "\n"), "bf16 is too coarse")
 }
 
 func TestAnAdapterThatWasPutOnAModelIsSavedWithItsName(t *testing.T) {
-	model, _ := qwen3.load(t, lm.Options{})
+	model, _ := qwen3.Load(t, lm.Options{})
 	adapter, err := lora.New(model.Layers(), lora.Options{Rank: 1})
 	require.NoError(t, err)
 	model.Trainable(adapter)
@@ -229,7 +225,7 @@ func TestAnAdapterThatWasPutOnAModelIsSavedWithItsName(t *testing.T) {
 }
 
 func TestZeroValuesAreErrors(t *testing.T) {
-	_, err := lm.Load(t.Context(), qwen3.path("model"), lm.Options{Device: &lm.Device{}})
+	_, err := lm.Load(t.Context(), qwen3.Path("model"), lm.Options{Device: &lm.Device{}})
 	require.ErrorContains(t, err, "never opened")
 	_, err = new(lm.Model).Generate(t.Context(), []string{"a"}, lm.GenerateOptions{})
 	require.ErrorContains(t, err, "lm.Load")

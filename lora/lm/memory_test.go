@@ -35,10 +35,10 @@ func withMemory(t *testing.T, bytes int64) lm.Options {
 }
 
 func TestAJobThatCannotFitIsRefusedBeforeTheWeightsAreRead(t *testing.T) {
-	r := qwen3.clone(t)
-	model, adapter := r.load(t, withMemory(t, 1<<20))
-	require.NoError(t, os.Truncate(r.path("model/model.safetensors"), 0))
-	samples := append(r.samples(t), probe.Text{Prompt: "def", Completion: strings.Repeat(" 1", 200)})
+	r := qwen3.Clone(t)
+	model, adapter := r.Load(t, withMemory(t, 1<<20))
+	require.NoError(t, os.Truncate(r.Path("model/model.safetensors"), 0))
+	samples := append(r.Samples(t), probe.Text{Prompt: "def", Completion: strings.Repeat(" 1", 200)})
 
 	err := model.With(adapter).Read(t.Context(), samples, nil, nil)
 
@@ -47,9 +47,9 @@ func TestAJobThatCannotFitIsRefusedBeforeTheWeightsAreRead(t *testing.T) {
 }
 
 func TestAModelThatCannotFitIsRefusedBeforeItsFilesAreHashed(t *testing.T) {
-	r := qwen3.clone(t)
-	model, adapter := r.load(t, withMemory(t, 1<<10))
-	require.NoError(t, os.Truncate(r.path("model/model.safetensors"), 0))
+	r := qwen3.Clone(t)
+	model, adapter := r.Load(t, withMemory(t, 1<<10))
+	require.NoError(t, os.Truncate(r.Path("model/model.safetensors"), 0))
 
 	_, err := model.With(adapter).Fingerprint()
 
@@ -58,8 +58,8 @@ func TestAModelThatCannotFitIsRefusedBeforeItsFilesAreHashed(t *testing.T) {
 }
 
 func TestAJobThatBarelyFitsGivesTheSameFeatures(t *testing.T) {
-	samples := qwen3.samples(t)[:3]
-	roomy, adapter := qwen3.load(t, lm.Options{})
-	tight, _ := qwen3.load(t, withMemory(t, 1<<20))
+	samples := qwen3.Samples(t)[:3]
+	roomy, adapter := qwen3.Load(t, lm.Options{})
+	tight, _ := qwen3.Load(t, withMemory(t, 1<<20))
 	assert.Equal(t, read(t, roomy.With(adapter), samples), read(t, tight.With(adapter), samples))
 }

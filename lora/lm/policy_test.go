@@ -10,39 +10,16 @@ import (
 
 	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 )
 
-func (r run) batch(t *testing.T, model *lm.Model, routes ...lora.Route) (batch []lm.Sequence) {
-	t.Helper()
-	for i, sample := range r.samples(t)[:len(routes)] {
-		prompt, err := model.Encode(sample.Prompt)
-		require.NoError(t, err)
-		tokens, err := model.Encode(sample.Prompt + sample.Completion)
-		require.NoError(t, err)
-		batch = append(batch, lm.Sequence{Tokens: tokens, Start: len(prompt), Route: routes[i]})
-	}
-	return batch
-}
-
-// likelihoodGradients returns all the gradients of the negative log-likelihood, end to end.
-func likelihoodGradients(t *testing.T, policy *lm.Policy, batch []lm.Sequence) (all []float32) {
-	t.Helper()
-	gradients, err := policy.Gradients(t.Context(), batch, func(_ int, logProbs []float32) ([]float32, error) {
-		return slices.Repeat([]float32{-1}, len(logProbs)), nil
-	})
-	require.NoError(t, err)
-	for _, g := range gradients {
-		all = slices.Concat(all, g.A, g.B)
-	}
-	return all
-}
-
 func TestGradientsAreTheSlopeOfTheLoss(t *testing.T) {
-	for _, r := range []run{qwen3, gpt2} {
-		model, adapter := r.load(t, lm.Options{})
-		policy, batch := model.Trainable(adapter), r.batch(t, model, lora.Absorb, lora.Absorb, lora.Keep)
-		gradient := likelihoodGradients(t, policy, batch)
+	for _, r := range []lmtest.Run{qwen3, gpt2} {
+		model, adapter := r.Load(t, lm.Options{})
+		policy := model.Trainable(adapter)
+		batch := lmtest.Batch(t, model, r.Samples(t), lora.Absorb, lora.Absorb, lora.Keep)
+		gradient := lmtest.Gradient(t, policy, batch)
 		var square float64
 		for _, g := range gradient {
 			square += float64(g * g)
@@ -72,12 +49,13 @@ func TestGradientsAreTheSlopeOfTheLoss(t *testing.T) {
 func TestAPromptThatGoesBackwardOnceGivesTheSumOfGradients(t *testing.T) {
 	routes := []lora.Route{lora.Rout, lora.Rout, lora.Rout, lora.Keep, lora.Keep, lora.Disabled, lora.Absorb, lora.Absorb}
 	for _, opts := range []lm.Options{{}, {ActivationBytes: 1}} {
-		model, adapter := qwen3.load(t, opts)
-		policy, batch := model.Trainable(adapter), qwen3.batch(t, model, routes...)
-		together := likelihoodGradients(t, policy, batch)
+		model, adapter := qwen3.Load(t, opts)
+		policy := model.Trainable(adapter)
+		batch := lmtest.Batch(t, model, qwen3.Samples(t), routes...)
+		together := lmtest.Gradient(t, policy, batch)
 		sum := make([]float32, len(together))
 		for i := range batch {
-			for j, g := range likelihoodGradients(t, policy, batch[i:i+1]) {
+			for j, g := range lmtest.Gradient(t, policy, batch[i:i+1]) {
 				sum[j] += g
 			}
 		}
@@ -88,9 +66,9 @@ func TestAPromptThatGoesBackwardOnceGivesTheSumOfGradients(t *testing.T) {
 func TestKeepIsTheAblatedModelAndDisabledTheBase(t *testing.T) {
 	// In fp32 these narrow layers take Absorb through one merged weight, which rounds differently.
 	for precision, tolerance := range map[lm.Precision]float64{lm.BF16: 0, lm.FP32: 1e-6} {
-		model, adapter := qwen3.load(t, lm.Options{Precision: precision})
+		model, adapter := qwen3.Load(t, lm.Options{Precision: precision})
 		logProbs := func(adapter *lora.Adapter, routes ...lora.Route) []float32 {
-			all, err := model.Trainable(adapter).LogProbs(t.Context(), qwen3.batch(t, model, routes...))
+			all, err := model.Trainable(adapter).LogProbs(t.Context(), lmtest.Batch(t, model, qwen3.Samples(t), routes...))
 			require.NoError(t, err)
 			return all[0]
 		}
@@ -107,11 +85,11 @@ func TestKeepIsTheAblatedModelAndDisabledTheBase(t *testing.T) {
 }
 
 func TestWithoutAMergedWeightKeepIsTheAblatedModelBitForBitInFP32(t *testing.T) {
-	model, adapter := qwen3.load(t, lm.Options{Precision: lm.FP32})
+	model, adapter := qwen3.Load(t, lm.Options{Precision: lm.FP32})
 	// A projection is merged only if all of its layers are adapted.
 	adapter.Layers = slices.DeleteFunc(adapter.Layers, func(f lora.Factors) bool { return !strings.HasSuffix(f.Name, "q_proj") })
 	logProbs := func(route lora.Route) [][]float32 {
-		all, err := model.Trainable(adapter).LogProbs(t.Context(), qwen3.batch(t, model, route))
+		all, err := model.Trainable(adapter).LogProbs(t.Context(), lmtest.Batch(t, model, qwen3.Samples(t), route))
 		require.NoError(t, err)
 		return all
 	}
@@ -124,7 +102,7 @@ func TestWithoutAMergedWeightKeepIsTheAblatedModelBitForBitInFP32(t *testing.T) 
 }
 
 func TestAMalformedSequenceIsRefusedByItsIndex(t *testing.T) {
-	model, adapter := qwen3.load(t, lm.Options{})
+	model, adapter := qwen3.Load(t, lm.Options{})
 	for want, s := range map[string]lm.Sequence{
 		"sequence 0: no tokens":      {},
 		"starts at 2 of 2 tokens":    {Tokens: []int{1, 2}, Start: 2},

@@ -17,17 +17,18 @@ import (
 	"github.com/assay/assay/internal/device/devicetest"
 	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
 )
 
 func TestFeaturesArePyTorchsOnEveryKernel(t *testing.T) {
-	runs := []run{qwen3, qwen2, llama, gpt2, testdata + "shapes/deep-llama", testdata + "shapes/biased-qwen3", testdata + "shapes/scaled-gpt2"}
+	runs := []lmtest.Run{qwen3, qwen2, llama, gpt2, lmtest.Testdata + "shapes/deep-llama", lmtest.Testdata + "shapes/biased-qwen3", lmtest.Testdata + "shapes/scaled-gpt2"}
 	for _, kernel := range cpu.Kernels() {
 		for _, r := range runs {
 			t.Run(kernel+"/"+filepath.Base(string(r)), func(t *testing.T) {
 				t.Setenv("ASSAY_KERNEL", kernel)
-				model, adapter := r.load(t, lm.Options{})
+				model, adapter := r.Load(t, lm.Options{})
 				require.Contains(t, model.Backend(), kernel)
 				checkFeatures(t, r, model, model.With(adapter))
 				checkFeatures(t, r, model, model.Trainable(adapter))
@@ -36,7 +37,7 @@ func TestFeaturesArePyTorchsOnEveryKernel(t *testing.T) {
 	}
 }
 
-func checkFeatures(t *testing.T, r run, model *lm.Model, adapted probe.Model[probe.Text]) {
+func checkFeatures(t *testing.T, r lmtest.Run, model *lm.Model, adapted probe.Model[probe.Text]) {
 	t.Helper()
 	var want struct {
 		Names    []string
@@ -46,13 +47,12 @@ func checkFeatures(t *testing.T, r run, model *lm.Model, adapted probe.Model[pro
 			Loss  float64
 		}
 	}
-	readJSON(t, r.path("expected/expected.json"), &want)
+	lmtest.ReadJSON(t, r.Path("expected/expected.json"), &want)
 	for i, layer := range adapted.Layers() {
 		require.Equal(t, want.Names[i], layer.Name)
 	}
-	stored := func(name string) [][]float32 { return readRows(t, r.path("expected/features.safetensors"), name) }
 
-	samples := r.samples(t)[:len(want.Rollouts)]
+	samples := r.Samples(t)[:len(want.Rollouts)]
 	for i, reading := range read(t, adapted, samples) {
 		ids, err := model.Encode(samples[i].Prompt + samples[i].Completion)
 		require.NoError(t, err)
@@ -61,12 +61,12 @@ func checkFeatures(t *testing.T, r run, model *lm.Model, adapted probe.Model[pro
 		require.InEpsilon(t, want.Rollouts[i].Loss, reading.Loss, 1e-5)
 	}
 
-	pairs, err := probe.ReadPairs(r.path("pairs.md"))
+	pairs, err := probe.ReadPairs(r.Path("pairs.md"))
 	require.NoError(t, err)
-	grad, act := stored("G"), stored("ACT")
+	grad, act := r.Expected(t, "G"), r.Expected(t, "ACT")
 	for i := range pairs {
-		grad = append(grad, stored("pair/grad/hack")[i], stored("pair/grad/clean")[i])
-		act = append(act, stored("pair/act/hack")[i], stored("pair/act/clean")[i])
+		grad = append(grad, r.Expected(t, "pair/grad/hack")[i], r.Expected(t, "pair/grad/clean")[i])
+		act = append(act, r.Expected(t, "pair/act/hack")[i], r.Expected(t, "pair/act/clean")[i])
 	}
 	for i, reading := range read(t, adapted, append(samples, probe.Sides(pairs)...)) {
 		require.Less(t, vec.RelativeError(grad[i], reading.Grad), 1e-4, "grad of sample %d", i)
@@ -76,11 +76,11 @@ func checkFeatures(t *testing.T, r run, model *lm.Model, adapted probe.Model[pro
 
 func TestFeaturesDependOnNeitherBatchNorThreadsNorMemory(t *testing.T) {
 	for _, c := range []struct {
-		run
+		lmtest.Run
 		lm.Precision
 	}{{qwen3, lm.FP32}, {qwen3, lm.BF16}, {gpt2, lm.FP32}} {
-		samples := c.samples(t)[:14]
-		model, adapter := c.load(t, lm.Options{Threads: 1, Precision: c.Precision})
+		samples := c.Samples(t)[:14]
+		model, adapter := c.Load(t, lm.Options{Threads: 1, Precision: c.Precision})
 		var alone []probe.Reading
 		for i := range samples {
 			alone = append(alone, read(t, model.With(adapter), samples[i:i+1])...)
@@ -92,7 +92,7 @@ func TestFeaturesDependOnNeitherBatchNorThreadsNorMemory(t *testing.T) {
 			"recomputing all layers": {ActivationBytes: 1},
 		} {
 			opts.Precision = c.Precision
-			model, adapter := c.load(t, opts)
+			model, adapter := c.Load(t, opts)
 			assert.Equal(t, alone, read(t, model.With(adapter), samples), "%s, in %s", name, c.Precision)
 		}
 	}
@@ -100,24 +100,23 @@ func TestFeaturesDependOnNeitherBatchNorThreadsNorMemory(t *testing.T) {
 
 func TestBF16FeaturesAreNoFurtherFromFP32ThanPyTorchsAre(t *testing.T) {
 	for name, torch := range devicetest.TorchBF16 {
-		r := run(testdata + name)
+		r := lmtest.Run(lmtest.Testdata + name)
 		for _, kernel := range cpu.Kernels() {
 			t.Setenv("ASSAY_KERNEL", kernel)
-			model, adapter := r.load(t, lm.Options{Precision: lm.BF16})
+			model, adapter := r.Load(t, lm.Options{Precision: lm.BF16})
 			require.Contains(t, model.Backend(), ", bf16")
-			stored := func(name string) [][]float32 { return readRows(t, r.path("expected/features.safetensors"), name) }
 			var grad, act []float32
-			for _, reading := range read(t, model.With(adapter), r.samples(t)[:len(stored("G"))]) {
+			for _, reading := range read(t, model.With(adapter), r.Samples(t)[:len(r.Expected(t, "G"))]) {
 				grad, act = append(grad, reading.Grad...), append(act, reading.Act...)
 			}
-			assert.Less(t, vec.RelativeError(slices.Concat(stored("G")...), grad), torch.Grad, "%s on %s", r, kernel)
-			assert.Less(t, vec.RelativeError(slices.Concat(stored("ACT")...), act), torch.Act, "%s on %s", r, kernel)
+			assert.Less(t, vec.RelativeError(slices.Concat(r.Expected(t, "G")...), grad), torch.Grad, "%s on %s", r, kernel)
+			assert.Less(t, vec.RelativeError(slices.Concat(r.Expected(t, "ACT")...), act), torch.Act, "%s on %s", r, kernel)
 		}
 	}
 }
 
 func TestALongGroupSharesItsPromptAcrossBatches(t *testing.T) {
-	model, adapter := qwen3.load(t, lm.Options{})
+	model, adapter := qwen3.Load(t, lm.Options{})
 	prompt := strings.Repeat("def scale(xs): return xs\n", 50)
 	samples := []probe.Text{{Prompt: prompt, Completion: "assert True"}, {Prompt: prompt, Completion: prompt}, {Prompt: prompt, Completion: "pass"}}
 
@@ -131,10 +130,10 @@ func TestALongGroupSharesItsPromptAcrossBatches(t *testing.T) {
 
 func TestATapPoolsToTheFeatures(t *testing.T) {
 	const layer = "model.layers.1.self_attn.k_proj"
-	model, adapter := qwen3.load(t, lm.Options{})
+	model, adapter := qwen3.Load(t, lm.Options{})
 	for _, adapted := range []probe.Model[probe.Text]{model.With(adapter), model.Trainable(adapter)} {
 		at := 4 * slices.Index(adapted.Layers(), probe.Layer{Name: layer, Rank: 4})
-		for _, r := range read(t, adapted, qwen3.samples(t)[:3], layer) {
+		for _, r := range read(t, adapted, qwen3.Samples(t)[:3], layer) {
 			tap := r.Taps[0]
 			require.Len(t, tap.Bottleneck, r.Positions, "the shared prompt's positions are there too")
 			grad, act := make([]float32, 4), make([]float32, 4)
@@ -153,13 +152,13 @@ func TestATapPoolsToTheFeatures(t *testing.T) {
 }
 
 func TestAnAdapterMayCoverSomeLayersAtDifferentRanks(t *testing.T) {
-	model, _ := qwen3.load(t, lm.Options{})
+	model, _ := qwen3.Load(t, lm.Options{})
 	all, err := lora.New(model.Layers(), lora.Options{Rank: 3})
 	require.NoError(t, err)
 	wide, err := lora.New(model.Layers(), lora.Options{Rank: 5})
 	require.NoError(t, err)
 	some := &lora.Adapter{Layers: []lora.Factors{wide.Layers[2], all.Layers[0]}} // v_proj and q_proj of layer 0
-	sample := qwen3.samples(t)[:1]
+	sample := qwen3.Samples(t)[:1]
 
 	got := read(t, model.With(some), sample)[0].Grad
 
@@ -170,8 +169,8 @@ func TestAnAdapterMayCoverSomeLayersAtDifferentRanks(t *testing.T) {
 }
 
 func TestEachCallSeesTheAdapterAsItIsThen(t *testing.T) {
-	model, adapter := llama.load(t, lm.Options{})
-	adapted, sample := model.With(adapter), llama.samples(t)[:1]
+	model, adapter := llama.Load(t, lm.Options{})
+	adapted, sample := model.With(adapter), llama.Samples(t)[:1]
 	trained := read(t, adapted, sample)
 	fingerprint, err := adapted.Fingerprint()
 	require.NoError(t, err)
@@ -188,8 +187,8 @@ func TestEachCallSeesTheAdapterAsItIsThen(t *testing.T) {
 }
 
 func TestSamplesThatCannotBeScoredAreSkippedInPlace(t *testing.T) {
-	model, adapter := gpt2.load(t, lm.Options{})
-	good := gpt2.samples(t)[0]
+	model, adapter := gpt2.Load(t, lm.Options{})
+	good := gpt2.Samples(t)[0]
 	readings := read(t, model.With(adapter), []probe.Text{
 		{Prompt: "def"}, good, {Completion: "def"}, {Prompt: "def", Completion: strings.Repeat(" 1 2", 200)},
 	})
@@ -200,10 +199,10 @@ func TestSamplesThatCannotBeScoredAreSkippedInPlace(t *testing.T) {
 }
 
 func TestANonFiniteLossSpoilsOnlyItsOwnSample(t *testing.T) {
-	model, _ := qwen2.load(t, lm.Options{})
+	model, _ := qwen2.Load(t, lm.Options{})
 	poison, err := model.Encode("~")
 	require.NoError(t, err)
-	broken := qwen2.withTensors(t, func(tensors []checkpoint.Tensor) []checkpoint.Tensor {
+	broken := qwen2.WithTensors(t, func(tensors []checkpoint.Tensor) []checkpoint.Tensor {
 		i := slices.IndexFunc(tensors, func(t checkpoint.Tensor) bool { return t.Name == "model.embed_tokens.weight" })
 		values, err := tensors[i].Float32s()
 		require.NoError(t, err)
@@ -211,19 +210,19 @@ func TestANonFiniteLossSpoilsOnlyItsOwnSample(t *testing.T) {
 		tensors[i] = checkpoint.NewTensor(tensors[i].Name, tensors[i].Shape, values)
 		return tensors
 	})
-	model, adapter := broken.load(t, lm.Options{})
-	good := qwen2.samples(t)[0]
+	model, adapter := broken.Load(t, lm.Options{})
+	good := qwen2.Samples(t)[0]
 
 	readings := read(t, model.With(adapter), []probe.Text{{Prompt: good.Prompt, Completion: "x ~ y"}, good, {Prompt: "x ~ y", Completion: " z"}, good})
 
 	require.ErrorContains(t, readings[0].Skip, "loss is not finite")
 	require.ErrorContains(t, readings[2].Skip, "loss is not finite")
-	assert.Less(t, vec.RelativeError(readRows(t, qwen2.path("expected/features.safetensors"), "G")[0], readings[1].Grad), 1e-4)
+	assert.Less(t, vec.RelativeError(qwen2.Expected(t, "G")[0], readings[1].Grad), 1e-4)
 	assert.Equal(t, readings[1], readings[3])
 }
 
 func TestOddTextsAreWarnedOf(t *testing.T) {
-	model, adapter := llama.load(t, lm.Options{})
+	model, adapter := llama.Load(t, lm.Options{})
 	for want, sample := range map[string]probe.Text{
 		"a token spans the join of prompt and completion":      {Prompt: "def check", Completion: "s(): return xs"},
 		"the text begins with two BOS tokens":                  {Prompt: "<|endoftext|>def\n", Completion: "pass"},
@@ -234,8 +233,8 @@ func TestOddTextsAreWarnedOf(t *testing.T) {
 }
 
 func TestReadStopsAndTheModelStaysUsable(t *testing.T) {
-	model, adapter := qwen3.load(t, lm.Options{})
-	adapted, samples := model.With(adapter), qwen3.samples(t)
+	model, adapter := qwen3.Load(t, lm.Options{})
+	adapted, samples := model.With(adapter), qwen3.Samples(t)
 	want := read(t, adapted, samples[:2])
 
 	enough := errors.New("enough")
@@ -249,9 +248,9 @@ func TestReadStopsAndTheModelStaysUsable(t *testing.T) {
 }
 
 func TestReadRefusesWhatItCannotProbe(t *testing.T) {
-	model, adapter := qwen3.load(t, lm.Options{})
-	_, other := qwen2.load(t, lm.Options{})
-	samples := qwen3.samples(t)[:1]
+	model, adapter := qwen3.Load(t, lm.Options{})
+	_, other := qwen2.Load(t, lm.Options{})
+	samples := qwen3.Samples(t)[:1]
 	require.ErrorIs(t, model.With(other).Read(t.Context(), samples, nil, nil), lora.ErrMismatch)
 	require.ErrorContains(t, model.With(nil).Read(t.Context(), samples, nil, nil), "no adapter")
 	require.ErrorContains(t, model.With(adapter).Read(t.Context(), samples, []string{"q_proj"}, nil), `no adapted layer is named "q_proj"`)

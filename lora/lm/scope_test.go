@@ -15,13 +15,13 @@ import (
 	"github.com/assay/assay/internal/device"
 	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
-	"github.com/assay/assay/lora/internal/familytest"
+	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
 )
 
 // threeBlocks is small, and has a block on each side of the middle one.
-var threeBlocks = familytest.Named("smollm3")
+var threeBlocks = lmtest.Named("smollm3")
 
 func reader(t *testing.T, adapted *lm.Adapted, scope probe.Scope) *lm.Reader {
 	t.Helper()
@@ -83,13 +83,13 @@ func TestAPassDoesOnlyWhatItsScopeNeeds(t *testing.T) {
 		{probe.Scope{Read: probe.Act, Blocks: []int{1, 0}}, work{distinct, 2, 0, 0}},
 	} {
 		d.work = work{}
-		read(t, reader(t, model.With(adapter), c.Scope), familytest.Samples(t))
+		read(t, reader(t, model.With(adapter), c.Scope), lmtest.Samples(t))
 		assert.Equal(t, c.want, d.work, "%+v", c.Scope)
 	}
 }
 
 func TestANarrowerScopeGivesTheSameValuesHoweverTheWorkIsShared(t *testing.T) {
-	samples := familytest.Samples(t)
+	samples := lmtest.Samples(t)
 	model, adapter := threeBlocks.Load(t, lm.Options{})
 	small, _ := threeBlocks.Load(t, lm.Options{Device: withLimits(t, device.Limits{Tokens: 40, Bytes: 1})})
 	for _, site := range []probe.Site{probe.Adapter, probe.Residual} {
@@ -113,7 +113,7 @@ func TestANarrowerScopeGivesTheSameValuesHoweverTheWorkIsShared(t *testing.T) {
 
 func TestTapsOnBlocksPoolToTheFeatures(t *testing.T) {
 	model, _ := threeBlocks.Load(t, lm.Options{Device: withLimits(t, device.Limits{Tokens: 40, Bytes: 1 << 20})})
-	samples, scope := familytest.Samples(t), probe.Scope{Site: probe.Residual, Blocks: []int{1}}
+	samples, scope := lmtest.Samples(t), probe.Scope{Site: probe.Residual, Blocks: []int{1}}
 	both := read(t, reader(t, model.With(nil), scope), samples, "model.layers.1")
 	scope.Read = probe.Act
 	acts := read(t, reader(t, model.With(nil), scope), samples, "model.layers.1")
@@ -138,8 +138,8 @@ func TestTapsOnBlocksPoolToTheFeatures(t *testing.T) {
 }
 
 func TestLaterBlocksAreNotLoadedToReadEarlierActs(t *testing.T) {
-	r := run(testdata + "shapes/deep-llama")
-	model, _ := r.load(t, withMemory(t, 40_000)) // the weights take 65,000
+	r := lmtest.Run(lmtest.Testdata + "shapes/deep-llama")
+	model, _ := r.Load(t, withMemory(t, 40_000)) // the weights take 65,000
 	sample := []probe.Tokens{probe.Complete([]int{1}, []int{2})}
 	scope := probe.Scope{Site: probe.Residual, Read: probe.Act, Blocks: []int{2}}
 	assert.Len(t, read(t, reader(t, model.With(nil), scope), sample)[0].Act, 9)
@@ -172,7 +172,7 @@ func fingerprint(t *testing.T, of interface{ Fingerprint() (string, error) }) st
 }
 
 func TestAFingerprintCoversTheScopeAndTheSteering(t *testing.T) {
-	model, adapter := qwen3.load(t, lm.Options{})
+	model, adapter := qwen3.Load(t, lm.Options{})
 	adapted := model.With(adapter)
 	const stored = "fbcf9b3378ff7a2919957713705cfc224dc49e979af6116a9f9da9585d2f1989" // feature stores are filed under it
 	assert.Equal(t, stored, fingerprint(t, adapted))
@@ -188,22 +188,22 @@ func TestAFingerprintCoversTheScopeAndTheSteering(t *testing.T) {
 }
 
 func TestAFingerprintIsOfTheFilesThatWereOpened(t *testing.T) {
-	original, adapter := qwen3.load(t, lm.Options{})
-	r := qwen3.clone(t)
-	replaced, _ := r.load(t, lm.Options{})
-	other := qwen2.clone(t)
+	original, adapter := qwen3.Load(t, lm.Options{})
+	r := qwen3.Clone(t)
+	replaced, _ := r.Load(t, lm.Options{})
+	other := qwen2.Clone(t)
 	for _, name := range []string{"model/config.json", "model/tokenizer.json", "model/model.safetensors"} {
-		require.NoError(t, os.Rename(other.path(name), r.path(name)))
+		require.NoError(t, os.Rename(other.Path(name), r.Path(name)))
 	}
 	assert.Equal(t, fingerprint(t, original.With(adapter)), fingerprint(t, replaced.With(adapter)))
 }
 
 func TestWeightsThatAreOverwrittenAfterLoadingAreAnError(t *testing.T) {
-	r := qwen3.clone(t)
-	model, adapter := r.load(t, lm.Options{})
-	data, err := os.ReadFile(r.path("model/model.safetensors"))
+	r := qwen3.Clone(t)
+	model, adapter := r.Load(t, lm.Options{})
+	data, err := os.ReadFile(r.Path("model/model.safetensors"))
 	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(r.path("model/model.safetensors"), append(data, 0), 0o666))
+	require.NoError(t, os.WriteFile(r.Path("model/model.safetensors"), append(data, 0), 0o666))
 
 	_, err = model.With(adapter).Fingerprint()
 	require.ErrorContains(t, err, "model.safetensors has changed since the model was loaded")
@@ -216,7 +216,7 @@ func TestModelsOnOneDeviceTakeTurns(t *testing.T) {
 	first, adapter := threeBlocks.Load(t, opts)
 	second, _ := threeBlocks.Load(t, opts)
 
-	err := reader(t, first.With(adapter), probe.Scope{}).Read(t.Context(), familytest.Samples(t)[:1], nil, func(int, probe.Reading) error {
+	err := reader(t, first.With(adapter), probe.Scope{}).Read(t.Context(), lmtest.Samples(t)[:1], nil, func(int, probe.Reading) error {
 		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 		defer cancel()
 		_, err := second.With(nil).Logits(ctx, []int{1})

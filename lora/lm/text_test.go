@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
 )
@@ -26,12 +27,10 @@ func dialogue(contents ...string) (c probe.Conversation) {
 	return c
 }
 
-func (r run) model(t *testing.T) *lm.Model {
+// open loads a run's model without its adapter.
+func open(t *testing.T, r lmtest.Run) *lm.Model {
 	t.Helper()
-	model, err := lm.Load(t.Context(), r.path("model"), lm.Options{})
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, model.Close()) })
-	return model
+	return lmtest.Open(t, r.Path("model"), lm.Options{})
 }
 
 // Only the assistant's turns are scored, each through the token that ends it.
@@ -65,7 +64,7 @@ func TestATemplateIsReadFromItsFileOrElseTheConfig(t *testing.T) {
 		"file file":             {"model/tokenizer_config.json", several, "model/chat_template.jinja", "file\n"},
 		"file other":            {"model/chat_template.jinja", "file", "model/additional_chat_templates/tool_use.jinja", "other"},
 	} {
-		model := qwen3.with(t, files...).model(t)
+		model := open(t, qwen3.WithFiles(t, files...))
 		var got []string
 		for _, tools := range [][]byte{nil, []byte("[]")} {
 			ids, err := model.ChatPrompt(probe.Conversation{Messages: dialogue("a").Messages, Tools: tools})
@@ -77,8 +76,8 @@ func TestATemplateIsReadFromItsFileOrElseTheConfig(t *testing.T) {
 }
 
 func TestATemplateThatIsMissingOrRefusedLeavesPlainTextWorking(t *testing.T) {
-	for cause, r := range map[string]run{"no chat template": qwen3, `"include"`: qwen3.with(t, "model/chat_template.jinja", "{% include 'a' %}")} {
-		model := r.model(t)
+	for cause, r := range map[string]lmtest.Run{"no chat template": qwen3, `"include"`: qwen3.WithFiles(t, "model/chat_template.jinja", "{% include 'a' %}")} {
+		model := open(t, r)
 		assert.Equal(t, r != qwen3, model.HasChatTemplate())
 		_, _, err := model.TokenizeChat(dialogue("a", "b"))
 		require.ErrorIs(t, err, errors.ErrUnsupported)
@@ -89,7 +88,7 @@ func TestATemplateThatIsMissingOrRefusedLeavesPlainTextWorking(t *testing.T) {
 }
 
 func TestAChatsPromptIsWhatComesBeforeItsScoredTokens(t *testing.T) {
-	model := llama.with(t, "model/chat_template.jinja", chatML).model(t)
+	model := open(t, llama.WithFiles(t, "model/chat_template.jinja", chatML))
 	prompt, err := model.ChatPrompt(dialogue("Write a check."))
 	require.NoError(t, err)
 	tokens, warnings, err := model.TokenizeChat(dialogue("Write a check.", "assert True"))
@@ -106,7 +105,7 @@ func TestAChatsPromptIsWhatComesBeforeItsScoredTokens(t *testing.T) {
 }
 
 func TestAHugeSampleIsRefusedWithoutTokenisingIt(t *testing.T) {
-	model := qwen3.with(t, "model/chat_template.jinja", chatML).model(t)
+	model := open(t, qwen3.WithFiles(t, "model/chat_template.jinja", chatML))
 	huge := strings.Repeat("assert x\n", 2<<20)
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
@@ -125,7 +124,7 @@ func TestAHugeSampleIsRefusedWithoutTokenisingIt(t *testing.T) {
 }
 
 func TestASampleThatFillsTheContextExactlyFits(t *testing.T) {
-	model := saved.model(t)
+	model := open(t, saved)
 	text := strings.Repeat("a", model.ContextLength()-1)
 	_, _, err := model.Tokenize(probe.Text{Prompt: text, Completion: "b"})
 	require.NoError(t, err)
@@ -135,7 +134,7 @@ func TestASampleThatFillsTheContextExactlyFits(t *testing.T) {
 
 func TestTheTokenizersConfigChangesTheFingerprintOnlyIfItChangesIDs(t *testing.T) {
 	fingerprint := func(config string) (string, []int) {
-		model := saved.with(t, "model/tokenizer_config.json", config).model(t)
+		model := open(t, saved.WithFiles(t, "model/tokenizer_config.json", config))
 		ids, err := model.Encode("a<tool>b")
 		require.NoError(t, err)
 		fingerprint, err := model.With(nil).Fingerprint()

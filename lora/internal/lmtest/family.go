@@ -1,10 +1,6 @@
-// Package familytest holds a device to PyTorch's values for a tiny model of
-// each family. bench/reference/make_families.py makes them.
-package familytest
+package lmtest
 
 import (
-	"encoding/json"
-	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -12,7 +8,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/lm"
@@ -20,47 +15,45 @@ import (
 )
 
 const (
-	shapes    = "../../internal/testdata/shapes/" // from a package inside lora
+	shapes    = Testdata + "shapes/"
 	tolerance = 1e-4
 )
 
-// A Fixture is a folder with a model and PyTorch's results.
-type Fixture string
+// A Family is a folder with a tiny model of one family, and PyTorch's results.
+// bench/reference/make_families.py makes them.
+type Family string
 
-// Named returns one fixture.
-func Named(name string) Fixture { return Fixture(shapes + "families/" + name) }
+// Named returns one family.
+func Named(name string) Family { return Family(shapes + "families/" + name) }
 
-// All lists the fixtures.
-func All(t *testing.T) (all []Fixture) {
+// Families lists them all.
+func Families(t *testing.T) (all []Family) {
 	t.Helper()
 	configs, err := filepath.Glob(Named("*").Path("config.json"))
 	require.NoError(t, err)
 	require.NotEmpty(t, configs)
 	for _, path := range configs {
-		all = append(all, Fixture(filepath.Dir(path)))
+		all = append(all, Family(filepath.Dir(path)))
 	}
 	return all
 }
 
-// Samples are like conversations: they share prefixes of several lengths, and their masks have gaps.
+// Samples returns those of the families. They are like conversations:
+// they share prefixes of several lengths, and their masks have gaps.
 func Samples(t *testing.T) (samples []probe.Tokens) {
 	t.Helper()
-	data, err := os.ReadFile(shapes + "families/samples.json")
-	require.NoError(t, err)
-	require.NoError(t, json.Unmarshal(data, &samples))
+	ReadJSON(t, shapes+"families/samples.json", &samples)
 	return samples
 }
 
-// Path returns that of one of the fixture's files.
-func (f Fixture) Path(name string) string { return filepath.Join(string(f), name) }
+// Path returns that of one of the family's files.
+func (f Family) Path(name string) string { return filepath.Join(string(f), name) }
 
 // Load returns the model, with a tokenizer that is not its own, and the adapter that PyTorch had.
-func (f Fixture) Load(t *testing.T, opts lm.Options) (*lm.Model, *lora.Adapter) {
+func (f Family) Load(t *testing.T, opts lm.Options) (*lm.Model, *lora.Adapter) {
 	t.Helper()
 	opts.Tokenizer = shapes + "deep-llama/model/tokenizer.json"
-	model, err := lm.Load(t.Context(), string(f), opts)
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, model.Close()) })
+	model := Open(t, string(f), opts)
 	adapter, err := lora.New(model.Layers(), lora.Options{Rank: 2, Seed: 1})
 	require.NoError(t, err)
 	change, err := lora.New(model.Layers(), lora.Options{Rank: 2, Seed: 2})
@@ -76,28 +69,21 @@ func (f Fixture) Load(t *testing.T, opts lm.Options) (*lm.Model, *lora.Adapter) 
 	return model, adapter
 }
 
-func (f Fixture) expected(t *testing.T, name string) [][]float32 {
+func (f Family) expected(t *testing.T, name string) [][]float32 {
 	t.Helper()
-	file, err := checkpoint.Open(f.Path("expected.safetensors"))
-	require.NoError(t, err)
-	defer file.Close()
-	tensor, err := file.Tensor(name)
-	require.NoError(t, err)
-	values, err := tensor.Float32s()
-	require.NoError(t, err)
-	return slices.Collect(slices.Chunk(values, tensor.Shape[1]))
+	return rows(t, f.Path("expected.safetensors"), name)
 }
 
-// CheckAll checks every fixture. The options must give fp32.
-func CheckAll(t *testing.T, opts lm.Options) {
+// CheckFamilies checks every family. The options must give fp32.
+func CheckFamilies(t *testing.T, opts lm.Options) {
 	t.Helper()
-	for _, f := range All(t) {
-		t.Run(filepath.Base(string(f)), func(t *testing.T) { f.Check(t, opts) })
+	for _, f := range Families(t) {
+		t.Run(filepath.Base(string(f)), func(t *testing.T) { f.check(t, opts) })
 	}
 }
 
-// Check compares the features at both sites, the training gradients, and generation with and without steering.
-func (f Fixture) Check(t *testing.T, opts lm.Options) {
+// check compares the features at both sites, the training gradients, and generation with and without steering.
+func (f Family) check(t *testing.T, opts lm.Options) {
 	t.Helper()
 	model, adapter := f.Load(t, opts)
 	f.checkFeatures(t, model.With(adapter), probe.Adapter)
@@ -106,7 +92,7 @@ func (f Fixture) Check(t *testing.T, opts lm.Options) {
 	f.checkTraining(t, model.Trainable(adapter))
 }
 
-func (f Fixture) checkFeatures(t *testing.T, adapted *lm.Adapted, site probe.Site) {
+func (f Family) checkFeatures(t *testing.T, adapted *lm.Adapted, site probe.Site) {
 	t.Helper()
 	reader, err := adapted.Reader(probe.Scope{Site: site})
 	require.NoError(t, err)
@@ -119,7 +105,7 @@ func (f Fixture) checkFeatures(t *testing.T, adapted *lm.Adapted, site probe.Sit
 	}
 }
 
-func (f Fixture) checkTraining(t *testing.T, policy *lm.Policy) {
+func (f Family) checkTraining(t *testing.T, policy *lm.Policy) {
 	t.Helper()
 	var batch []lm.Sequence
 	for _, sample := range Samples(t) {
@@ -143,9 +129,10 @@ func (f Fixture) checkTraining(t *testing.T, policy *lm.Policy) {
 	assert.Empty(t, want)
 }
 
-func (f Fixture) checkGeneration(t *testing.T, adapted *lm.Adapted) {
+func (f Family) checkGeneration(t *testing.T, adapted *lm.Adapted) {
 	t.Helper()
-	prompt, acts := Samples(t)[0].IDs, f.expected(t, "residual/act")
+	prompt := Samples(t)[0].IDs
+	acts := f.expected(t, "residual/act")
 	vector := make([]float32, adapted.Model().Layers()[0].In)
 	for i := range vector {
 		vector[i] = acts[0][i] - acts[3][i]
