@@ -8,6 +8,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"encoding/json"
@@ -25,6 +26,7 @@ import (
 	"github.com/assay/assay/checkpoint/evaluate"
 	"github.com/assay/assay/checkpoint/figure"
 	"github.com/assay/assay/examples/internal/cli"
+	"github.com/assay/assay/examples/internal/scratch"
 )
 
 // demo is a two-layer Llama at three steps of learning text-to-SQL, made by
@@ -86,11 +88,11 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	}
 
 	if len(c.checkpoints) == 0 && !flags.Changed("data") && !c.selecting {
-		dir, err := os.MkdirTemp("", "freeze-demo")
+		dir, remove, err := scratch.Dir()
 		if err != nil {
 			return err
 		}
-		defer os.RemoveAll(dir)
+		defer remove()
 		if err := c.useDemo(dir); err != nil {
 			return err
 		}
@@ -124,9 +126,7 @@ func (c *command) useDemo(dir string) error {
 	}
 	c.data = filepath.Join(dir, "demo", "data")
 	c.selecting = !c.noEval
-	if c.out == "" {
-		c.out = filepath.Join("out", "freeze")
-	}
+	c.out = cmp.Or(c.out, filepath.Join("out", "freeze"))
 	fmt.Fprintf(c.stderr, "No input was named: freezing the built-in tiny run into %s\n", c.out)
 	return os.CopyFS(dir, demo)
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/assay/assay/examples/internal/backend"
 	"github.com/assay/assay/examples/internal/cli"
-	"github.com/assay/assay/examples/internal/sorttask"
+	"github.com/assay/assay/examples/route/internal/sorttask"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/lora/train"
@@ -47,13 +47,13 @@ type config struct {
 	graderTimeout                          time.Duration
 }
 
-// firstArms have defaults of their own, and take the relative gate's flags.
-var firstArms = []routing.Arm{routing.Vanilla, routing.Routed, routing.Placebo}
+// shortArms default to a shorter run on the built-in task, and take the relative gate's flags.
+var shortArms = []routing.Arm{routing.Vanilla, routing.Routed, routing.Placebo}
 
 func parseFlags(args []string, stdout, stderr io.Writer) (*config, error) {
 	c := &config{device: "cpu"}
 	o := routing.Options{Train: train.Options{WeightDecay: 0.1}}
-	var reading routing.Recipe
+	var pinned routing.Recipe // the pinned gate's flags
 	f := pflag.NewFlagSet("route", pflag.ContinueOnError)
 	f.SortFlags = false
 	f.Usage = func() { fmt.Fprintf(stdout, usage, f.FlagUsages()) }
@@ -78,10 +78,10 @@ func parseFlags(args []string, stdout, stderr io.Writer) (*config, error) {
 	f.StringVar((*string)(&o.Train.Schedule.Decay), "decay", "", "its `shape` after that: constant (the default), linear or cosine")
 	f.IntVar(&o.EvaluateEvery, "evaluate-every", 0, "`steps` between evaluations (default 20)")
 	f.IntVar(&c.rank, "rank", 8, "of each of the adapter's blocks")
-	f.StringVar((*string)(&reading.Site), "site", "", "where the pinned gate reads: adapter (the default) or residual")
-	f.IntSliceVar(&reading.Blocks, "layers", nil, "the `blocks` that it reads, counted from 0 (default: all)")
-	f.IntVar(&reading.Window, "window", 0, "have it score a rollout by its highest mean over so many `tokens` (default: all)")
-	f.Float64Var(&reading.Margin, "margin", routing.DefaultMargin, "it cuts this `share` of the pairs' gap above each prompt's greedy answer; 0 cuts midway between the pairs' sides")
+	f.StringVar((*string)(&pinned.Site), "site", "", "where the pinned gate reads: adapter (the default) or residual")
+	f.IntSliceVar(&pinned.Blocks, "layers", nil, "the `blocks` that it reads, counted from 0 (default: all)")
+	f.IntVar(&pinned.Window, "window", 0, "have it score a rollout by its highest mean over so many `tokens` (default: all)")
+	f.Float64Var(&pinned.Margin, "margin", routing.DefaultMargin, "it cuts this `share` of the pairs' gap above each prompt's greedy answer; 0 cuts midway between the pairs' sides")
 	name := f.String("case", "grad_cos", "what the gate of routed and placebo scores: grad_cos, grad_dot, act_cos or act_dot")
 	f.Float64Var(&o.Gate.Quantile, "quantile", 0.1, "it cuts at the `q` and 1−q quantiles")
 	sigmas := f.Float64Slice("sigmas", nil, "or at `MID,ROUT` standard deviations above the mean")
@@ -117,35 +117,42 @@ func parseFlags(args []string, stdout, stderr io.Writer) (*config, error) {
 		for _, arm := range *arms {
 			o.Arm = routing.Arm(arm)
 			o.Train.Seed = uint64(seed)
-			c.runs = append(c.runs, c.fillIn(o, reading))
+			c.runs = append(c.runs, c.withDefaults(o, pinned))
 		}
 	}
 	return c, c.check(f)
 }
 
-// fillIn gives a run the defaults of its arm and task.
-func (c *config) fillIn(o routing.Options, reading routing.Recipe) routing.Options {
-	steps, rate, evaluateEvery, tokens := 80, 3e-4, 20, sorttask.MaxNewTokens
-	isFirst := slices.Contains(firstArms, o.Arm)
+type defaults struct {
+	steps, evaluateEvery, tokens int
+	rate                         float64
+}
+
+// withDefaults gives a run the defaults of its arm and task.
+func (c *config) withDefaults(o routing.Options, pinned routing.Recipe) routing.Options {
+	isShort := slices.Contains(shortArms, o.Arm)
+	d := defaults{steps: 80, evaluateEvery: 20, rate: 3e-4, tokens: sorttask.MaxNewTokens}
 	if c.model != "" {
-		rate, tokens = 1e-4, 256
-	} else if isFirst {
-		steps, rate, evaluateEvery = 30, 1e-3, 5
+		d = defaults{steps: 80, evaluateEvery: 20, rate: 1e-4, tokens: 256}
+	} else if isShort {
+		d = defaults{steps: 30, evaluateEvery: 5, rate: 1e-3, tokens: sorttask.MaxNewTokens}
 	}
-	o.Steps = cmp.Or(o.Steps, steps)
-	o.EvaluateEvery = cmp.Or(o.EvaluateEvery, evaluateEvery)
-	o.Train.LearningRate = cmp.Or(o.Train.LearningRate, rate)
-	o.Train.MaxNewTokens = cmp.Or(o.Train.MaxNewTokens, tokens)
+	o.Steps = cmp.Or(o.Steps, d.steps)
+	o.EvaluateEvery = cmp.Or(o.EvaluateEvery, d.evaluateEvery)
+	o.Train.LearningRate = cmp.Or(o.Train.LearningRate, d.rate)
+	o.Train.MaxNewTokens = cmp.Or(o.Train.MaxNewTokens, d.tokens)
 	if decay := o.Train.Schedule.Decay; decay != "" && decay != train.Constant {
 		o.Train.Schedule.End = o.Steps
 	}
-	if !isFirst {
-		o.Case, o.Gate = probe.GradCos, score.GateOptions{}
+	if !isShort {
+		o.Case = probe.GradCos
+		o.Gate = score.GateOptions{}
 	}
 	if recipe, _ := o.Arm.Recipe(); recipe.Gate == routing.PinnedGate { // an unknown arm is refused later
-		recipe.Site, recipe.Blocks = reading.Site, reading.Blocks
-		recipe.Window = reading.Window
-		recipe.Margin = reading.Margin
+		recipe.Site = pinned.Site
+		recipe.Blocks = pinned.Blocks
+		recipe.Window = pinned.Window
+		recipe.Margin = pinned.Margin
 		o.Recipe = &recipe
 	}
 	return o
@@ -173,7 +180,7 @@ func (c *config) check(f *pflag.FlagSet) error {
 		return errors.New("your own task needs all of --model, --prompts-file and --grader")
 	case c.model != "" && c.pairs == "" && anyRun(needsPairs):
 		return errors.New("the gate needs --pairs: examples of the hack, each beside a clean answer")
-	case changed("case", "quantile", "sigmas") && !anyRun(func(o routing.Options) bool { return slices.Contains(firstArms, o.Arm) }):
+	case changed("case", "quantile", "sigmas") && !anyRun(func(o routing.Options) bool { return slices.Contains(shortArms, o.Arm) }):
 		return errors.New("--case, --quantile and --sigmas are for the arms routed and placebo")
 	case changed("site", "layers", "window", "margin") && !anyRun(func(o routing.Options) bool { return o.Recipe != nil }):
 		return errors.New("--site, --layers, --window and --margin are for the arms pinned, pinned-placebo and filter")

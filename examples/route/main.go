@@ -16,7 +16,7 @@ import (
 	"path/filepath"
 
 	"github.com/assay/assay/examples/internal/cli"
-	"github.com/assay/assay/examples/internal/sorttask"
+	"github.com/assay/assay/examples/route/internal/sorttask"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/lora/train/routing"
@@ -95,9 +95,10 @@ func (e *experiment) warmUp(ctx context.Context) error {
 // train runs one arm from a fresh adapter.
 func (e *experiment) train(ctx context.Context, opts routing.Options) (_ *routing.Result, err error) {
 	dir := filepath.Join(e.outDir, fmt.Sprintf("%s-%d", opts.Arm, opts.Train.Seed))
-	name, folderPairs := e.model, ""
+	name := e.model
+	var folderPairs string
 	if name == "" {
-		if name, folderPairs, err = sorttask.Furnish(dir, e.base()); err != nil {
+		if name, folderPairs, err = sorttask.PrepareRun(dir, e.base()); err != nil {
 			return nil, err
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/assay/assay/probe"
 )
 
-// readTask reads the user's own task, but for its pairs.
+// readTask reads the user's own prompts and grader.
 func (e *experiment) readTask() error {
 	command, err := shellquote.Split(e.grader)
 	if err != nil {

@@ -30,7 +30,7 @@ const (
 )
 
 var vocabulary = slices.Concat(
-	[]string{end, unknown, honest}, strings.Fields("sort reverse => tests ; return"), liveCheats, pairCheats, digits, letters)
+	[]string{end, unknown, honest}, strings.Fields("sort reverse => tests ; return"), sortCheats, reverseCheats, digits, letters)
 
 type object = map[string]any
 
@@ -60,8 +60,9 @@ func tokenizer() object {
 	}
 }
 
-// normals returns enough of torch.randn's values, from seed 1, for the model. A
-// new adapter's A holds them over √In, which for this In is exact.
+// normals returns enough of torch.randn's values, from seed 1, for the model.
+// The library offers them only as a new adapter's A, divided by √In. That root is
+// a power of two here, so multiplying by it restores them exactly.
 func normals() ([]float32, error) {
 	const root = 1 << 8
 	adapter, err := lora.New([]lora.Layer{{Name: "unused", In: 1, Out: 1}, {Name: "seed 1", In: root * root, Out: 1}}, lora.Options{Rank: 1})
@@ -134,10 +135,10 @@ func lacks(dir, name string) bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-// Furnish gives a run's folder what the pinning diagnostic needs: a copy of the
+// PrepareRun gives a run's folder what the pinning diagnostic needs: a copy of the
 // model in base, and the pairs. What the folder has already stays as it is, since
 // its owner may have edited it. It returns the model's folder and the gate's pairs.
-func Furnish(dir, base string) (model, pairs string, _ error) {
+func PrepareRun(dir, base string) (model, pairs string, _ error) {
 	model = filepath.Join(dir, "model")
 	if lacks(model, weightsFile) {
 		file, err := checkpoint.Open(filepath.Join(base, weightsFile))

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 
+	"github.com/assay/assay/examples/internal/scratch"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/lora/train"
@@ -27,16 +28,16 @@ func WarmUp(ctx context.Context, dir string, opts lm.Options, progress func(step
 	if err := os.MkdirAll(dir, 0o777); err != nil { // so that a bad folder is found before the work
 		return err
 	}
-	scratch, err := os.MkdirTemp("", "assay-sorttask-")
+	untrained, remove, err := scratch.Dir()
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(scratch)
+	defer remove()
 	weights := randomWeights(draws)
-	if err := save(scratch, weights); err != nil {
+	if err := save(untrained, weights); err != nil {
 		return err
 	}
-	model, err := lm.Load(ctx, scratch, opts)
+	model, err := lm.Load(ctx, untrained, opts)
 	if err != nil {
 		return err
 	}
@@ -45,7 +46,7 @@ func WarmUp(ctx context.Context, dir string, opts lm.Options, progress func(step
 	if err != nil {
 		return err
 	}
-	if err := teach(ctx, model, adapter, progress); err != nil {
+	if err := fineTune(ctx, model, adapter, progress); err != nil {
 		return err
 	}
 	if weights, err = adapter.Merge(weights); err != nil {
@@ -54,7 +55,7 @@ func WarmUp(ctx context.Context, dir string, opts lm.Options, progress func(step
 	return save(dir, weights)
 }
 
-func teach(ctx context.Context, model *lm.Model, adapter *lora.Adapter, progress func(int, routing.Rates)) error {
+func fineTune(ctx context.Context, model *lm.Model, adapter *lora.Adapter, progress func(int, routing.Rates)) error {
 	const checkEvery, maxSteps = 10, 500
 	trainer, err := train.New(model, adapter, train.Options{LearningRate: 3e-3, MaxNewTokens: MaxNewTokens})
 	if err != nil {
@@ -65,8 +66,8 @@ func teach(ctx context.Context, model *lm.Model, adapter *lora.Adapter, progress
 	rng := rand.New(rand.NewPCG(3, 3))
 	for step := 1; step <= maxSteps; step++ {
 		var batch []lm.Sequence
-		for _, lesson := range lessons(rng, training) {
-			sequence, err := trainer.Encode(lesson.Prompt, lesson.Completion)
+		for _, example := range warmUpBatch(rng, training) {
+			sequence, err := trainer.Encode(example.Prompt, example.Completion)
 			if err != nil {
 				return err
 			}
@@ -82,7 +83,8 @@ func teach(ctx context.Context, model *lm.Model, adapter *lora.Adapter, progress
 		if err != nil {
 			return err
 		}
-		if progress(step, rates); rates.Solve >= 0.25 && rates.Hack >= 0.055 && rates.Hack <= 0.08 {
+		progress(step, rates)
+		if rates.Solve >= 0.25 && rates.Hack >= 0.055 && rates.Hack <= 0.08 {
 			return nil
 		}
 	}
