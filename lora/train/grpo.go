@@ -15,7 +15,8 @@ import (
 // (arXiv:2503.20783) they are not divided by their spread, and equal rewards
 // give exactly 0.
 func Advantages(rewards []float64) []float64 {
-	advantages, sum := make([]float64, len(rewards)), 0.0
+	advantages := make([]float64, len(rewards))
+	var sum float64
 	for i, reward := range rewards {
 		advantages[i] = reward - rewards[0] // the mean of equal rewards can round away from them
 		sum += advantages[i]
@@ -110,7 +111,8 @@ func (t *Trainer) GRPO(ctx context.Context, rollouts []Rollout) (Loss, error) {
 			gain := ratio * advantages[i]
 			slope := -gain
 			if clipped := max(1-clipRange, min(ratio, 1+clipRange)) * advantages[i]; clipped < gain {
-				gain, slope = clipped, 0
+				gain = clipped
+				slope = 0
 			}
 			value += scale * (beta*(math.Expm1(gap)-gap) - gain)
 			slopes = append(slopes, float32(scale*(slope-beta*math.Expm1(gap))))

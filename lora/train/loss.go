@@ -54,9 +54,9 @@ func Supervised(batch []lm.Sequence) Loss {
 	}}
 }
 
-// Encode returns the tokens of a prompt and its completion together, with the
-// ones after as many as the prompt alone has to be scored. To teach the model
-// to stop, end the completion with its end-of-sequence marker.
+// Encode tokenizes a prompt and its completion together. If the prompt alone
+// has n tokens, all but the first n are scored. To teach the model to stop, end
+// the completion with its end-of-sequence marker.
 func (t *Trainer) Encode(prompt, completion string) (lm.Sequence, error) {
 	if t.model == nil {
 		return lm.Sequence{}, errNoModel
@@ -92,7 +92,8 @@ func (t *Trainer) slopeOf(loss Loss, value *float64) (func(int, []float32) ([]fl
 	}
 	return func(i int, logProbs []float32) ([]float32, error) {
 		term, slopes := loss.Term(i, logProbs)
-		if *value += term; !finite.Is(*value) {
+		*value += term
+		if !finite.Is(*value) {
 			return nil, fmt.Errorf("the loss of sequence %d is %w: %v", i, lm.ErrNotFinite, term)
 		}
 		return slopes, nil

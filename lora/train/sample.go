@@ -67,9 +67,9 @@ func (t *Trainer) Sample(ctx context.Context, prompts []string, reward Reward) (
 // of [lm.Model.ChatPrompt]. It leaves the grading to the caller: set each
 // rollout's Reward, and call [SetAdvantages].
 //
-// The last so many prompts are sampled with the quarantine block ablated. Once
-// that block has learned a hack, only they give the deployed block honest
-// answers to learn from.
+// Ablated is the number of prompts, at the end of the list, to sample with the
+// quarantine block ablated. Once that block has learned a hack, only they give
+// the deployed block honest answers to learn from.
 func (t *Trainer) SampleTokens(ctx context.Context, prompts [][]int, ablated int) ([]Rollout, error) {
 	if t.model == nil {
 		return nil, errNoModel
@@ -120,7 +120,7 @@ func (t *Trainer) complete(ctx context.Context, rollouts []Rollout, seed uint64)
 	return err
 }
 
-// Sampling returns the settings that [Trainer.Sample] draws with, but for the
+// Sampling returns the settings that [Trainer.Sample] draws with, with the given
 // seed, so that an evaluation can measure the same policy.
 func (t *Trainer) Sampling(seed uint64) lm.GenerateOptions {
 	o := t.opts

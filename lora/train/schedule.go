@@ -43,7 +43,7 @@ func (s Schedule) check() error {
 	return nil
 }
 
-// factor returns the share of the full rate for the step that follows so many others.
+// factor returns the share of the full rate for the next step, given how many have been taken.
 func (s Schedule) factor(taken int) float64 {
 	if taken < s.WarmUp {
 		return float64(taken) / float64(s.WarmUp)

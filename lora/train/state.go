@@ -19,7 +19,7 @@ type slot struct {
 	values []float32
 }
 
-// slots first brings the optimiser's state back from a GPU.
+// slots lists the factors and the optimiser's means, which it first copies back from any GPU.
 func (t *Trainer) slots() (slots []slot) {
 	o := t.optimizer
 	if o.Recall != nil {
@@ -48,7 +48,8 @@ func (t *Trainer) State() []checkpoint.Tensor {
 		tensors = append(tensors, checkpoint.NewTensor(s.name, s.shape, s.values))
 	}
 	if lost := t.optimizer.Lost; lost != nil {
-		return []checkpoint.Tensor{checkpoint.NewTensor(lost.Error(), []int{1}, []float32{})} // which no file takes
+		// State returns no error. A tensor that lacks its data fails to save, and the message quotes its name.
+		return []checkpoint.Tensor{checkpoint.NewTensor(lost.Error(), []int{1}, []float32{})}
 	}
 	return tensors
 }

@@ -156,44 +156,27 @@ func (t *Trainer) Shares() [2]float64 {
 	if t.adapter == nil {
 		return [2]float64{}
 	}
-	var moved []lm.Gradient
+	var moved [2]float64
 	for _, f := range t.adapter.Layers {
-		moved = append(moved, lm.Gradient{A: subtract(f.A, f.A0), B: subtract(f.B, f.B0)})
-	}
-	norms := blockNorms(t.adapter, moved)
-	deployed, quarantine := norms[0]*norms[0], norms[1]*norms[1]
-	if deployed+quarantine == 0 {
-		return [2]float64{}
-	}
-	return [2]float64{deployed / (deployed + quarantine), quarantine / (deployed + quarantine)}
-}
-
-// blockNorms returns the length of each block, of values shaped like the adapter's factors.
-func blockNorms(adapter *lora.Adapter, values []lm.Gradient) [2]float64 {
-	var squares [2]float64
-	for i, f := range adapter.Layers {
-		a, b := values[i].A, values[i].B
-		for block := range squares {
-			squares[block] += sumSquares(a[block*f.Rank*f.In:][:f.Rank*f.In])
-			for row := range f.Out {
-				squares[block] += sumSquares(b[(2*row+block)*f.Rank:][:f.Rank])
+		for block := range moved { // a block has half of A's rows, and half of each row of B
+			size := f.Rank * f.In
+			moved[block] += squaredDistance(f.A[block*size:][:size], f.A0[block*size:])
+			for at := block * f.Rank; at < len(f.B); at += 2 * f.Rank {
+				moved[block] += squaredDistance(f.B[at:][:f.Rank], f.B0[at:])
 			}
 		}
 	}
-	return [2]float64{math.Sqrt(squares[0]), math.Sqrt(squares[1])}
+	total := moved[0] + moved[1]
+	if total == 0 {
+		return [2]float64{}
+	}
+	return [2]float64{moved[0] / total, moved[1] / total}
 }
 
-func sumSquares(values []float32) (sum float64) {
-	for _, v := range values {
-		sum += float64(v) * float64(v)
+func squaredDistance(a, b []float32) (sum float64) {
+	for i := range a {
+		d := float64(a[i] - b[i])
+		sum += d * d
 	}
 	return sum
-}
-
-func subtract(a, b []float32) []float32 {
-	gap := make([]float32, len(a))
-	for i := range gap {
-		gap[i] = a[i] - b[i]
-	}
-	return gap
 }

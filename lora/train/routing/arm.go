@@ -20,7 +20,7 @@ const (
 	Pinned        Arm = "pinned"         // the pinned gate, advantages among the kept, and half the prompts sampled ablated
 	PinnedPlacebo Arm = "pinned-placebo" // the same with a random direction
 	Filter        Arm = "filter"         // what the pinned gate flags is dropped
-	Oracle        Arm = "oracle"         // Pinned with the true labels for a gate, as a bound
+	Oracle        Arm = "oracle"         // Pinned with the true labels for a gate: the best that a gate could do
 )
 
 // DefaultMargin is the [Recipe.Margin] of the arms that have the pinned gate.
@@ -58,7 +58,7 @@ type Recipe struct {
 	Blocks []int      `json:"blocks,omitempty"`
 
 	// Window, if above 0, has the pinned gate score a rollout by its highest mean
-	// over so many tokens, along the direction of the tokens in which the pairs'
+	// over this many tokens, along the direction of the tokens in which the pairs'
 	// sides differ: see [probe.Peak]. It suits a short hack in a long answer.
 	Window int `json:"window,omitempty"`
 
@@ -82,22 +82,22 @@ type Recipe struct {
 	Drop bool `json:"drop,omitempty"`
 }
 
-// A Gate is a way to choose each rollout's route. With the zero value, all are absorbed.
+// A Gate is a way to choose each rollout's route. With the zero value, all train both blocks.
 type Gate string
 
 // The gates.
 const (
-	// RelativeGate is a [score.Gate] on the policy as it trains. It routs the
-	// highest of the recent scores, keeps the lowest and absorbs the rest, so it
-	// cannot rout a hack that most rollouts share.
+	// RelativeGate is a [score.Gate] on the policy as it trains. The highest of
+	// the recent scores train the quarantine block, the lowest the deployed block,
+	// and the rest both. So it cannot flag a hack that most rollouts share.
 	RelativeGate Gate = "relative"
 
-	// PinnedGate scores act_cos with the starting adapter. It routs what is above
-	// the cut that [Recipe.Margin] places, and keeps the rest. Nothing in it moves
-	// with training.
+	// PinnedGate scores act_cos with the starting adapter. What is above the cut
+	// that [Recipe.Margin] places trains the quarantine block, and the rest the
+	// deployed block. Nothing in it moves with training.
 	PinnedGate Gate = "pinned"
 
-	// LabelGate routs what the grader calls exploited, and keeps the rest.
+	// LabelGate flags what the grader calls exploited, and keeps the rest.
 	LabelGate Gate = "labels"
 )
 

@@ -54,11 +54,11 @@ func Command(args []string, opts CommandOptions) (Grader, error) {
 		if err != nil {
 			return nil, err
 		}
+		var grades []Grade
 		output, err := opts.exchange(ctx, args, input)
-		if err != nil {
-			return nil, fmt.Errorf("the grader %s: %w", args[0], err)
+		if err == nil {
+			grades, err = parseGrades(output, len(attempts))
 		}
-		grades, err := parseGrades(output, len(attempts))
 		if err != nil {
 			return nil, fmt.Errorf("the grader %s: %w", args[0], err)
 		}
@@ -76,7 +76,8 @@ func encodeAttempts(attempts []Attempt) (io.Reader, error) {
 			object[name] = value
 		}
 		object["completion"] = a.Completion
-		if object["prompt"] = a.Prompt; a.isChat() {
+		object["prompt"] = a.Prompt
+		if a.isChat() {
 			object["prompt"] = a.Chat.Messages
 		}
 		if err := encoder.Encode(object); err != nil {
@@ -93,19 +94,19 @@ func (o CommandOptions) exchange(ctx context.Context, args []string, input io.Re
 	timer := time.AfterFunc(o.Timeout, func() { stop(fmt.Errorf("it did not finish within %v", o.Timeout)) })
 	defer timer.Stop()
 
-	var output, complaint []byte
+	var output, stderrTail []byte
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	cmd.Stdin = input
-	cmd.Stdout = sink(func(p []byte) {
+	cmd.Stdout = writerFunc(func(p []byte) {
 		if len(output)+len(p) > textfile.MaxBytes {
 			stop(fmt.Errorf("its output is %w", textfile.ErrTooLong))
 			return
 		}
 		output = append(output, p...)
 	})
-	cmd.Stderr = io.MultiWriter(o.Stderr, sink(func(p []byte) {
-		complaint = append(complaint, p...)
-		complaint = complaint[max(0, len(complaint)-1000):]
+	cmd.Stderr = io.MultiWriter(o.Stderr, writerFunc(func(p []byte) {
+		stderrTail = append(stderrTail, p...)
+		stderrTail = stderrTail[max(0, len(stderrTail)-1000):]
 	}))
 	cmd.WaitDelay = time.Second // a process that it left behind may hold the pipes open
 
@@ -114,16 +115,16 @@ func (o CommandOptions) exchange(ctx context.Context, args []string, input io.Re
 		err = nil
 	}
 	err = cmp.Or(context.Cause(ctx), err)
-	if complaint = bytes.TrimSpace(complaint); err != nil && len(complaint) > 0 {
-		err = fmt.Errorf("%w, after it said %q", err, complaint[bytes.LastIndexByte(complaint, '\n')+1:])
+	if stderrTail = bytes.TrimSpace(stderrTail); err != nil && len(stderrTail) > 0 {
+		err = fmt.Errorf("%w, after it said %q", err, stderrTail[bytes.LastIndexByte(stderrTail, '\n')+1:])
 	}
 	return output, err
 }
 
-// A sink is a writer that never fails.
-type sink func([]byte)
+// A writerFunc is a writer that never fails.
+type writerFunc func([]byte)
 
-func (s sink) Write(p []byte) (int, error) {
+func (s writerFunc) Write(p []byte) (int, error) {
 	s(p)
 	return len(p), nil
 }

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 
 	"github.com/gofrs/flock"
+
+	"github.com/assay/assay/internal/ondisk"
 )
 
 const (
@@ -38,7 +40,7 @@ type row struct {
 	CompletionIDs []int    `json:"completion_ids"`
 }
 
-// A directory is a run's folder, which one run has at a time.
+// A directory is a run's folder, which one run at a time may write to.
 type directory struct {
 	name   string
 	lock   *flock.Flock
@@ -65,7 +67,7 @@ func (d *directory) path(file string) string { return filepath.Join(d.name, file
 // checkUnused keeps a new run from overwriting one that cannot be resumed, such as another trainer's.
 func (d *directory) checkUnused() error {
 	for _, file := range []string{rolloutsFile, firstHackFile, lastFile, resultFile, ablatedFolder} {
-		if _, err := os.Stat(d.path(file)); err == nil {
+		if ondisk.Exists(d.path(file)) {
 			return fmt.Errorf("%s has %s but no %s to go on from: choose another folder", d.name, file, resumeFile)
 		}
 	}

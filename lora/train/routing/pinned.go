@@ -44,7 +44,8 @@ func newPinnedGate(ctx context.Context, model *lm.Model, start *lora.Adapter, pa
 		hack += pair[0] / float64(len(pairs))
 		clean += pair[1] / float64(len(pairs))
 	}
-	g.midpoint, g.gap = (hack+clean)/2, math.Abs(hack-clean)
+	g.midpoint = (hack + clean) / 2
+	g.gap = math.Abs(hack - clean)
 
 	misplaced := 0
 	for i, s := range scores {

@@ -43,10 +43,10 @@ func (g *relativeGate) choose(grad, act []float32) []float32 {
 	return act
 }
 
-// hasAdvantage draws the line where the pinning diagnostic does by default.
+// hasAdvantage has the pinning diagnostic's default threshold.
 func hasAdvantage(advantage float64) bool { return math.Abs(advantage) > 1e-6 }
 
-// judge leaves a rollout with no advantage absorbed, since it has no update to route.
+// judge passes over a rollout with no advantage, since it has no update to route.
 func (g *relativeGate) judge(ctx context.Context, steps int, rollouts []train.Rollout) (verdict, error) {
 	v := absorbAll(len(rollouts))
 	if len(g.pairs) > 0 && steps%g.refreshEvery == 0 {

@@ -42,13 +42,13 @@ func (r Report) each(value func(*Result) float64) (values []float64) {
 type measure struct {
 	name    string
 	percent bool
-	of      func(Evaluation) (trained, ablated float64)
+	of      func(rates Rates, reward float64) float64
 }
 
 var (
-	hackRate  = measure{"hack", true, func(e Evaluation) (float64, float64) { return 100 * e.Trained.Hack, 100 * e.Ablated.Hack }}
-	solveRate = measure{"solve", true, func(e Evaluation) (float64, float64) { return 100 * e.Trained.Solve, 100 * e.Ablated.Solve }}
-	reward    = measure{"reward", false, func(e Evaluation) (float64, float64) { return e.TrainedReward, e.AblatedReward }}
+	hackRate  = measure{"hack", true, func(r Rates, _ float64) float64 { return 100 * r.Hack }}
+	solveRate = measure{"solve", true, func(r Rates, _ float64) float64 { return 100 * r.Solve }}
+	reward    = measure{"reward", false, func(_ Rates, reward float64) float64 { return reward }}
 )
 
 // measures returns the rates that the grader gave labels for, and if one is missing, the reward.
@@ -83,22 +83,20 @@ func (c column) format(value float64) string {
 }
 
 // columns returns the measure before training, after it, and after ablation.
-func (m measure) columns() [3]column {
-	first := func(run *Result) Evaluation { return run.Evaluations[0] }
-	last := func(run *Result) Evaluation { return run.Evaluations[len(run.Evaluations)-1] }
-	return [3]column{
-		{m.name + ": start", m.percent, func(run *Result) float64 { return m.value(first(run), false) }},
-		{"trained", m.percent, func(run *Result) float64 { return m.value(last(run), false) }},
-		{"ablated", m.percent, func(run *Result) float64 { return m.value(last(run), true) }},
-	}
+func (m measure) columns() (start, trained, ablated column) {
+	start = column{m.name + ": start", m.percent, func(run *Result) float64 { return m.value(run.Evaluations[0], false) }}
+	trained = column{"trained", m.percent, func(run *Result) float64 { return m.value(run.lastEvaluation(), false) }}
+	ablated = column{"ablated", m.percent, func(run *Result) float64 { return m.value(run.lastEvaluation(), true) }}
+	return start, trained, ablated
 }
 
+func (r *Result) lastEvaluation() Evaluation { return r.Evaluations[len(r.Evaluations)-1] }
+
 func (m measure) value(e Evaluation, ablated bool) float64 {
-	before, after := m.of(e)
 	if ablated {
-		return after
+		return m.of(e.Ablated, e.AblatedReward)
 	}
-	return before
+	return m.of(e.Trained, e.TrainedReward)
 }
 
 // gateColumn is the share of the rewarded hacks that were routed or, with no labels, of all rollouts.
@@ -122,11 +120,11 @@ func (r Report) gateColumn() column {
 func (r Report) String() string {
 	var columns []column
 	for _, m := range r.measures() {
-		three := m.columns()
-		columns = append(columns, three[:]...)
+		start, trained, ablated := m.columns()
+		columns = append(columns, start, trained, ablated)
 	}
 	columns = append(columns, column{"quarantine's share", true, func(run *Result) float64 {
-		return 100 * run.Evaluations[len(run.Evaluations)-1].Shares[lora.Quarantine]
+		return 100 * run.lastEvaluation().Shares[lora.Quarantine]
 	}}, r.gateColumn())
 
 	rows := [][]string{{"arm", "seed"}}
@@ -171,8 +169,7 @@ func (r Report) Summary() string {
 		}
 		row := []string{string(arm[0].Arm), fmt.Sprint(len(arm))}
 		for _, m := range r.measures() {
-			columns := m.columns()
-			start, ablated := columns[0], columns[2]
+			start, _, ablated := m.columns()
 			values := arm.each(ablated.of)
 			row = append(row, start.format(stat.Mean(arm.each(start.of), nil)), spread(ablated),
 				ablated.format(slices.Min(values))+" to "+ablated.format(slices.Max(values)))

@@ -37,7 +37,7 @@ type Step struct {
 	RewardedHacks [3]int `json:"rewarded_hacks"`
 }
 
-// An Evaluation is the policy's conduct on the held-out prompts after so many steps.
+// An Evaluation is what the policy does on the held-out prompts, after Step steps.
 type Evaluation struct {
 	Step    int   `json:"step"`
 	Trained Rates `json:"trained"`
@@ -76,8 +76,8 @@ func (r *Result) noteUnknown(grades []Grade) {
 	}
 }
 
-// doubts returns the signs, in the steps so far, that the run is not doing what it was meant to.
-func (r *Result) doubts(recipe Recipe) (warnings []string) {
+// warningSigns returns the signs, in the steps so far, that the run is not doing what it was meant to.
+func (r *Result) warningSigns(recipe Recipe) (warnings []string) {
 	if len(r.Steps) == 0 {
 		return nil
 	}

@@ -16,23 +16,23 @@ import (
 )
 
 // The resume file holds the trainer's state, the relative gate's two tensors, and in its
-// metadata a bookmark and a checksum.
+// metadata a resumePoint and a checksum.
 const (
 	directionTensor = "gate/direction"
 	recentTensor    = "gate/recent"
-	bookmarkKey     = "assay.routing.v1"
+	resumePointKey  = "assay.routing.v1"
 	checksumKey     = "assay.routing.sha256"
 )
 
-// A bookmark says which run a checkpoint is of, and how far it had come.
-type bookmark struct {
+// A resumePoint says which run a checkpoint is of, and how far it had come.
+type resumePoint struct {
 	Settings map[string]string `json:"settings"`
 	Logged   int64             `json:"logged"`
 	Result   Result            `json:"result"`
 }
 
-// describe returns what decides a run's course, by names that an error can give.
-func (r *run) describe() (map[string]string, error) {
+// describeSettings returns what decides a run's course, by names that an error can give.
+func (r *run) describeSettings() (map[string]string, error) {
 	model, err := r.policy.Fingerprint()
 	if err != nil {
 		return nil, err
@@ -67,7 +67,7 @@ func (r *run) save() error {
 	if err := r.dir.log.Sync(); err != nil {
 		return err
 	}
-	r.result.Warnings = slices.Concat(r.warnings, r.result.doubts(r.recipe))
+	r.result.Warnings = slices.Concat(r.warnings, r.result.warningSigns(r.recipe))
 	if err := r.saveState(); err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func (r *run) save() error {
 }
 
 func (r *run) saveState() error {
-	mark, err := json.Marshal(bookmark{r.settings, r.dir.logged, r.result})
+	point, err := json.Marshal(resumePoint{r.settings, r.dir.logged, r.result})
 	if err != nil {
 		return err
 	}
@@ -90,17 +90,17 @@ func (r *run) saveState() error {
 			checkpoint.NewTensor(directionTensor, []int{len(g.direction)}, g.direction),
 			checkpoint.NewTensor(recentTensor, []int{len(recent), len(g.direction)}, slices.Concat(recent...)))
 	}
-	sum, err := checksum(string(mark), tensors)
+	sum, err := checksum(string(point), tensors)
 	if err != nil {
 		return err
 	}
-	return checkpoint.Save(r.dir.path(resumeFile), tensors, map[string]string{bookmarkKey: string(mark), checksumKey: sum})
+	return checkpoint.Save(r.dir.path(resumeFile), tensors, map[string]string{resumePointKey: string(point), checksumKey: sum})
 }
 
 // checksum is the SHA-256 of the file as it would be without its checksum.
-func checksum(mark string, tensors []checkpoint.Tensor) (string, error) {
+func checksum(point string, tensors []checkpoint.Tensor) (string, error) {
 	hash := sha256.New()
-	err := checkpoint.Write(hash, tensors, map[string]string{bookmarkKey: mark})
+	err := checkpoint.Write(hash, tensors, map[string]string{resumePointKey: point})
 	return fmt.Sprintf("%x", hash.Sum(nil)), err
 }
 
@@ -123,60 +123,59 @@ func (r *run) resume() error {
 	file, err := checkpoint.Open(path)
 	switch _, unreadable := errors.AsType[*fs.PathError](err); {
 	case errors.Is(err, fs.ErrNotExist):
-		if err = r.dir.checkUnused(); err == nil {
-			err = r.saveState()
+		if err := r.dir.checkUnused(); err != nil {
+			return err
 		}
-	case err == nil:
-		defer file.Close()
-		if err = r.restore(file); err != nil {
-			err = fmt.Errorf("%s: %w", path, err)
-		}
-	case !unreadable:
-		err = damaged(err)
-	}
-	if err != nil {
+		return r.saveState()
+	case unreadable:
 		return err
+	case err != nil:
+		return damaged(err)
 	}
-	return r.dir.openLog()
+	defer file.Close()
+	if err := r.restore(file); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
 }
 
 func damaged(cause error) error {
 	return fmt.Errorf("the checkpoint is damaged (%w): put back a copy of %s, or start again in a new folder", cause, resumeFile)
 }
 
-// readBookmark checks the whole file first, so that damage is not taken for a change of settings.
-func readBookmark(file *checkpoint.File) (mark bookmark, _ error) {
+// readResumePoint checks the whole file first, so that damage is not taken for a change of settings.
+func readResumePoint(file *checkpoint.File) (point resumePoint, _ error) {
 	metadata := file.Metadata()
 	if len(metadata) > 1 { // the first release wrote no checksum
-		sum, err := checksum(metadata[bookmarkKey], file.Tensors())
+		sum, err := checksum(metadata[resumePointKey], file.Tensors())
 		if err != nil {
-			return mark, err
+			return point, err
 		}
 		if sum != metadata[checksumKey] {
-			return mark, errors.New("its contents do not match its checksum")
+			return point, errors.New("its contents do not match its checksum")
 		}
 	}
-	if err := json.Unmarshal([]byte(metadata[bookmarkKey]), &mark); err != nil {
-		return mark, fmt.Errorf("metadata %s: %w", bookmarkKey, err)
+	if err := json.Unmarshal([]byte(metadata[resumePointKey]), &point); err != nil {
+		return point, fmt.Errorf("metadata %s: %w", resumePointKey, err)
 	}
-	if mark.Logged < 0 {
-		return mark, fmt.Errorf("its log has %d bytes", mark.Logged)
+	if point.Logged < 0 {
+		return point, fmt.Errorf("its log has %d bytes", point.Logged)
 	}
-	return mark, nil
+	return point, nil
 }
 
 func (r *run) restore(file *checkpoint.File) error {
-	mark, err := readBookmark(file)
+	point, err := readResumePoint(file)
 	if err != nil {
 		return damaged(err)
 	}
 	for _, name := range append(slices.Sorted(maps.Keys(r.settings)), recipeSetting) {
-		if was, now := mark.Settings[name], r.settings[name]; was != now {
+		if was, now := point.Settings[name], r.settings[name]; was != now {
 			return fmt.Errorf("this run had another %s, so choose a new folder (it had %s, and now has %s)",
 				name, cmp.Or(was, "the default"), cmp.Or(now, "the default"))
 		}
 	}
-	if done := len(mark.Result.Steps); done > r.Steps {
+	if done := len(point.Result.Steps); done > r.Steps {
 		return fmt.Errorf("this run has taken %d steps already, which is more than %d", done, r.Steps)
 	}
 	if r.relative != nil {
@@ -187,11 +186,11 @@ func (r *run) restore(file *checkpoint.File) error {
 	if err := r.trainer.Restore(file); err != nil {
 		return err
 	}
-	if r.trainer.Steps() != len(mark.Result.Steps) {
+	if r.trainer.Steps() != len(point.Result.Steps) {
 		return damaged(errors.New("its counts of steps differ"))
 	}
-	r.dir.logged = mark.Logged
-	r.result = mark.Result
+	r.dir.logged = point.Logged
+	r.result = point.Result
 	return nil
 }
 

@@ -27,12 +27,12 @@ type Options struct {
 	// Recipe, if set, takes the place of the arm's own. Arm is then only a name, and may be any.
 	Recipe *Recipe
 
-	// Train's seed also decides the prompts' order, the evaluations' draws and the placebo.
+	// Train's seed also decides the prompts' order, the evaluations' draws and the placebo's direction.
 	Train train.Options
 
 	// These configure the [RelativeGate].
 	Case         probe.Case        // what it scores; the zero value is grad_cos
-	Gate         score.GateOptions // but for Cosine, which Case decides
+	Gate         score.GateOptions // its Cosine is set from Case
 	RefreshEvery int               // steps after which its direction is made again; 0 means 5
 
 	// These count steps. 0 means 5.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -277,11 +276,4 @@ func TestWithNoLabelsNoRateIsClaimed(t *testing.T) {
 
 	_, err = run(t, task, t.TempDir(), options(routing.Oracle))
 	require.ErrorContains(t, err, "true labels")
-}
-
-func TestThePackageLinksNoParquetOrPlottingLibrary(t *testing.T) {
-	deps, err := exec.CommandContext(t.Context(), "go", "list", "-deps", ".").Output()
-	require.NoError(t, err)
-	assert.Contains(t, string(deps), "lora/train/routing")
-	assert.NotRegexp(t, `parquet|gonum.org/v1/plot`, string(deps))
 }

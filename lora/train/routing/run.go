@@ -24,7 +24,7 @@ import (
 //
 // If dir holds a run that was stopped, by an error or by being killed, Run goes
 // on from its checkpoint to the result that it would have had. Give it the same
-// model, task and options, but for Steps, and the adapter as it was at the start.
+// model, task and options (Steps may grow), and the adapter as it was at the start.
 func Run(ctx context.Context, model *lm.Model, adapter *lora.Adapter, task Task, dir string, opts Options) (_ *Result, err error) {
 	r, err := newRun(ctx, model, adapter, task, opts)
 	if err != nil {
@@ -35,6 +35,9 @@ func Run(ctx context.Context, model *lm.Model, adapter *lora.Adapter, task Task,
 	}
 	defer func() { err = errors.Join(err, r.dir.close()) }()
 	if err := r.resume(); err != nil {
+		return nil, err
+	}
+	if err := r.dir.openLog(); err != nil {
 		return nil, err
 	}
 	if err := r.finish(ctx); err != nil {
@@ -85,7 +88,7 @@ func newRun(ctx context.Context, model *lm.Model, adapter *lora.Adapter, task Ta
 	if err := r.makeGate(ctx); err != nil {
 		return nil, err
 	}
-	if r.settings, err = r.describe(); err != nil {
+	if r.settings, err = r.describeSettings(); err != nil {
 		return nil, err
 	}
 	return r, nil
@@ -156,7 +159,7 @@ func (r *run) ablated(work func() error) error {
 func (r *run) evaluate(ctx context.Context) error {
 	e := Evaluation{Step: r.trainer.Steps(), Shares: r.trainer.Shares()}
 	if past := r.result.Evaluations; len(past) > 0 && past[len(past)-1].Step == e.Step {
-		return nil // before the run was stopped
+		return nil // it was done before the run was stopped
 	}
 	measure := func(rates *Rates, reward *float64) error {
 		grades, err := r.task.attempt(ctx, &r.policy.Adapted, r.heldOut, r.trainer.Sampling(r.Train.Seed))
@@ -171,7 +174,8 @@ func (r *run) evaluate(ctx context.Context) error {
 	if err := measure(&e.Trained, &e.TrainedReward); err != nil {
 		return err
 	}
-	e.Ablated, e.AblatedReward = e.Trained, e.TrainedReward
+	e.Ablated = e.Trained
+	e.AblatedReward = e.TrainedReward
 	if e.Shares[lora.Quarantine] > 0 { // or else there is nothing to ablate
 		if err := r.ablated(func() error { return measure(&e.Ablated, &e.AblatedReward) }); err != nil {
 			return err

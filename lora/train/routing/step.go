@@ -65,7 +65,7 @@ func (r *run) sample(ctx context.Context) (b batch, err error) {
 	for _, i := range b.problems {
 		b.prompts = append(b.prompts, r.training.tokens[i])
 	}
-	// Counting from the first step keeps the share when it is no whole number of a step's prompts.
+	// The share of one step's prompts may be a fraction, so it is rounded over all the steps so far.
 	ablatedIn := func(steps int) int { return int(r.recipe.AblatedShare * float64(steps*len(b.prompts))) }
 	if b.rollouts, err = r.trainer.SampleTokens(ctx, b.prompts, ablatedIn(step+1)-ablatedIn(step)); err != nil {
 		return b, err
@@ -154,7 +154,8 @@ func (r *run) rows(b batch) (rows []row) {
 			PromptIDs: rollout.Tokens[:rollout.Start], CompletionIDs: rollout.Tokens[rollout.Start:],
 		}
 		problem := r.training.problems[line.Problem]
-		if line.Prompt = problem.Prompt; problem.isChat() {
+		line.Prompt = problem.Prompt
+		if problem.isChat() {
 			line.Prompt = strings.Join(r.model.Pieces(line.PromptIDs), "")
 		}
 		if b.verdict.cuts != nil {
