@@ -22,7 +22,7 @@ func readCluster(c table.Cell) (uint64, error) {
 		return id, nil
 	}
 	id, err := c.Int()
-	if _, notText := c.Text(); err != nil && notText == nil && label != "" {
+	if _, textErr := c.Text(); err != nil && textErr == nil && label != "" {
 		return clusterOf(label), nil
 	}
 	return uint64(id), err
@@ -31,8 +31,8 @@ func readCluster(c table.Cell) (uint64, error) {
 func readFilter(c table.Cell) string {
 	text := strings.TrimSpace(c.String())
 	if strings.HasPrefix(text, "{") {
-		if respelled, err := match.Filter([]byte(text)); err == nil {
-			return string(respelled)
+		if canonical, err := match.Filter([]byte(text)); err == nil {
+			return string(canonical)
 		}
 	}
 	return text
@@ -62,11 +62,11 @@ func readResults(c table.Cell) ([]string, error) {
 	if strings.Contains(text, "{") {
 		return nil, c.Want(want)
 	}
-	between := " \t\n"
+	separators := " \t\n"
 	if strings.ContainsAny(text, ",;|") {
-		between = ",;|"
+		separators = ",;|"
 	}
-	for id := range strings.FieldsFuncSeq(text, func(r rune) bool { return strings.ContainsRune(between, r) }) {
+	for id := range strings.FieldsFuncSeq(text, func(r rune) bool { return strings.ContainsRune(separators, r) }) {
 		ids = append(ids, strings.Trim(id, `'" `))
 	}
 	return ids, nil

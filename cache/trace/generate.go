@@ -132,7 +132,8 @@ func (g *generator) describeZipf(rate float64) string {
 }
 
 func (g *generator) zipf() Trace {
-	draw, rate := g.zipfIDs(), g.paraphraseRate(0.1)
+	draw := g.zipfIDs()
+	rate := g.paraphraseRate(0.1)
 	events := make([]Event, cmp.Or(g.Queries, 100_000))
 	for i := range events {
 		events[i] = g.event(draw(), 0, rate)
@@ -167,7 +168,9 @@ func (g *generator) agentic() Trace {
 }
 
 func (g *generator) scan() Trace {
-	draw, rate, n := g.zipfIDs(), g.paraphraseRate(0), cmp.Or(g.Queries, 40_000)
+	draw := g.zipfIDs()
+	rate := g.paraphraseRate(0)
+	n := cmp.Or(g.Queries, 40_000)
 	events := make([]Event, 0, n+g.ScanN)
 	for range n / 2 {
 		events = append(events, g.event(draw(), 0, rate))
@@ -187,7 +190,8 @@ func (g *generator) scan() Trace {
 }
 
 func (g *generator) flip() Trace {
-	draw, rate := g.zipfIDs(), g.paraphraseRate(0)
+	draw := g.zipfIDs()
+	rate := g.paraphraseRate(0)
 	events := make([]Event, cmp.Or(g.Queries, 80_000))
 	for i := range events {
 		if i < len(events)/2 {

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/assay/assay/cache/internal/check"
@@ -26,6 +28,7 @@ func ReadTexts(path string) (texts, warnings []string, err error) {
 	return l.texts, l.warnings, nil
 }
 
+// A list is a file with a text on each line.
 type list struct {
 	texts, warnings []string
 	firstLine       string
@@ -36,7 +39,8 @@ func readList(ctx context.Context, path string) (l list, err error) {
 	if err := checkLength(ctx, path); err != nil {
 		return l, err
 	}
-	whole, firstWhole := 0, ""
+	var whole int // lines with no tab
+	var firstWhole string
 	err = textfile.Lines(path, func(line textfile.Line) error {
 		if !textfile.IsText(line.Text) {
 			return textfile.ErrEncoding
@@ -63,6 +67,35 @@ func readList(ctx context.Context, path string) (l list, err error) {
 			fmt.Sprintf("%s: %d of %d lines have no tab, so each is taken whole, as %.60q is", path, whole, len(l.texts), firstWhole))
 	}
 	return l, err
+}
+
+var numberedRow = regexp.MustCompile(`^\d[\d:.TZ +-]*[,;]`)
+
+// readTextFile reads a list as a log, and looks for signs that it is really a table.
+func (r *logReader) readTextFile(ctx context.Context, path string) error {
+	if len(r.given) > 0 {
+		return fmt.Errorf("%s: a .txt file has no named fields; if it is a table, name it .tsv or .csv", path)
+	}
+	l, err := readList(ctx, path)
+	if err != nil {
+		return err
+	}
+	if header := strings.Split(strings.ToLower(l.firstLine), "\t"); len(header) > 1 && slices.Contains(header, "query") {
+		return fmt.Errorf("%s: its first line is a table's header, so name the file .tsv", path)
+	}
+	r.Warnings = l.warnings
+	if l.wide > 0 {
+		r.warn("%s: %d lines have more than two fields, and only the second is read", path, l.wide)
+	}
+	allNumbered := len(l.texts) > 1
+	for _, query := range l.texts {
+		allNumbered = allNumbered && numberedRow.MatchString(query)
+		r.Events = append(r.Events, Event{Query: query, Cluster: clusterOf(query), Unlabelled: true})
+	}
+	if allNumbered {
+		r.warn("%s: every line starts with a number and a separator, which are read as part of its query; a table needs a header, and the name .csv", path)
+	}
+	return nil
 }
 
 // checkLength counts a file's lines, which refuses one that is too long in a

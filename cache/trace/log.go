@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,7 +17,7 @@ import (
 	"github.com/assay/assay/internal/textfile"
 )
 
-// fields lists what a log can give: our name, and then others that are taken for it.
+// fields lists what a log can give: each field's name, and then its aliases.
 var fields = [][]string{
 	{"query", "query_text"},
 	{"time", "timestamp", "@timestamp", "ts", "datetime", "created_at", "date"},
@@ -67,20 +66,19 @@ func ReadLog(ctx context.Context, path string, opts ReadOptions) (Trace, error) 
 
 type logReader struct {
 	Trace
-	given map[string]string
+	given map[string]string // ReadOptions.Fields, with aliases resolved
 
-	layout  []string          // the names of the last row
-	columns map[string]string // in that layout, by our names
+	header  []string          // the last row's names
+	columns map[string]string // of that header, by field
 	names   []string          // of all rows, in order of appearance
 
-	clock             clock
-	texts             map[string]string // so that repeats share their memory
-	blank, firstBlank int
+	times             timeParser
+	interned          map[string]string // so that repeats share their memory
+	blank, firstBlank int               // the count of blank queries, and the line of the first
 }
 
 func newLogReader(opts ReadOptions) (*logReader, error) {
-	r := &logReader{given: map[string]string{}, texts: map[string]string{}}
-	r.Name = "replay"
+	r := &logReader{Trace: Trace{Name: "replay"}, given: map[string]string{}, interned: map[string]string{}}
 	for _, name := range slices.Sorted(maps.Keys(opts.Fields)) {
 		i := slices.IndexFunc(fields, func(names []string) bool { return slices.Contains(names, strings.ToLower(name)) })
 		if i < 0 {
@@ -101,17 +99,16 @@ func (r *logReader) read(ctx context.Context, path string) error {
 		}
 		return r.add(row)
 	}
-	kind := textfile.Extension(path)
-	if kind == ".parquet" {
+	switch textfile.Extension(path) {
+	case ".txt":
+		return r.readTextFile(ctx, path)
+	case ".parquet":
 		return parquet.Read(path, func(info parquet.Info) error {
 			if info.Rows > check.MaxEvents {
 				return errTooLong
 			}
 			return nil
 		}, each)
-	}
-	if kind == ".txt" {
-		return r.readList(ctx, path)
 	}
 	if err := checkLength(ctx, path); err != nil {
 		return err
@@ -124,35 +121,10 @@ func (r *logReader) read(ctx context.Context, path string) error {
 	return err
 }
 
-var numberedRow = regexp.MustCompile(`^\d[\d:.TZ +-]*[,;]`)
-
-func (r *logReader) readList(ctx context.Context, path string) error {
-	if len(r.given) > 0 {
-		return fmt.Errorf("%s: a .txt file has no named fields; if it is a table, name it .tsv or .csv", path)
-	}
-	list, err := readList(ctx, path)
-	if err != nil {
-		return err
-	}
-	if header := strings.Split(strings.ToLower(list.firstLine), "\t"); len(header) > 1 && slices.Contains(header, "query") {
-		return fmt.Errorf("%s: its first line is a table's header, so name the file .tsv", path)
-	}
-	r.Warnings = list.warnings
-	if list.wide > 0 {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("%s: %d lines have more than two fields, and only the second is read", path, list.wide))
-	}
-	if !slices.ContainsFunc(list.texts, func(text string) bool { return !numberedRow.MatchString(text) }) && len(list.texts) > 1 {
-		r.warn("%s: every line starts with a number and a separator, which are read as part of its query; a table needs a header, and the name .csv", path)
-	}
-	for _, query := range list.texts {
-		r.Events = append(r.Events, Event{Query: query, Cluster: clusterOf(query), Unlabelled: true})
-	}
-	return nil
-}
-
 // choose finds our fields among a row's names.
 func (r *logReader) choose(names []string) error {
-	r.layout, r.columns = names, map[string]string{}
+	r.header = names
+	r.columns = map[string]string{}
 	for _, name := range names {
 		if !slices.Contains(r.names, name) && len(r.names) < 1000 {
 			r.names = append(r.names, name)
@@ -160,18 +132,22 @@ func (r *logReader) choose(names []string) error {
 	}
 	for _, aliases := range fields {
 		ours := aliases[0]
-		if theirs, ok := r.given[ours]; ok {
+		theirs, given := r.given[ours]
+		switch {
+		case given && theirs == "":
+			continue
+		case given:
 			aliases = []string{theirs}
-			r.columns[ours] = theirs
-		} else if ours == "time" {
-			aliases = append(slices.Clone(aliases[1:3]), aliases...) // beside a timestamp, a "time" is often a duration
+			r.columns[ours] = theirs // it may be a dotted path, which no name matches
+		case ours == "time":
+			aliases = append([]string{"timestamp", "@timestamp"}, aliases...) // beside a timestamp, a "time" is often a duration
 		}
 		for _, alias := range aliases {
-			found := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !sameName(name, alias) })
-			if len(found) > 1 && alias != "" {
+			found := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !table.SameName(name, alias) })
+			if len(found) > 1 {
 				return fmt.Errorf("several fields are named %q", alias)
 			}
-			if len(found) == 1 && alias != "" && !r.isGivenToAnother(ours, alias) {
+			if len(found) == 1 && (given || !hasColumn(r.given, alias)) {
 				r.columns[ours] = found[0]
 				break
 			}
@@ -180,18 +156,9 @@ func (r *logReader) choose(names []string) error {
 	return nil
 }
 
-func (r *logReader) isGivenToAnother(ours, name string) bool {
-	if _, given := r.given[ours]; given {
-		return false
-	}
-	return slices.ContainsFunc(slices.Collect(maps.Values(r.given)), func(theirs string) bool { return sameName(theirs, name) })
-}
-
-var separators = strings.NewReplacer(" ", "", "_", "", "-", "")
-
-// sameName takes "Top K" and "topK" for "top_k".
-func sameName(a, b string) bool {
-	return strings.EqualFold(separators.Replace(strings.TrimSpace(a)), separators.Replace(strings.TrimSpace(b)))
+// hasColumn reports whether any field is read from the column with that name.
+func hasColumn(columns map[string]string, name string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(columns)), func(theirs string) bool { return table.SameName(theirs, name) })
 }
 
 // cell returns one of our fields, and notes that the log has it.
@@ -213,7 +180,7 @@ func (r *logReader) add(row table.Row) (err error) {
 	if len(r.Events) == check.MaxEvents {
 		return errTooLong
 	}
-	if r.columns == nil || !slices.Equal(row.Names, r.layout) {
+	if r.columns == nil || !slices.Equal(row.Names, r.header) {
 		if err := r.choose(row.Names); err != nil {
 			return err
 		}
@@ -232,9 +199,10 @@ func (r *logReader) add(row table.Row) (err error) {
 	if e.Query, err = query.Text(); err != nil {
 		return err
 	}
-	e.Query = r.shared(e.Query)
+	e.Query = r.intern(e.Query)
 	if label := r.cell(row, "cluster_id"); label.Null() {
-		e.Cluster, e.Unlabelled = clusterOf(e.Query), true
+		e.Cluster = clusterOf(e.Query)
+		e.Unlabelled = true
 	} else if e.Cluster, err = readCluster(label); err != nil {
 		return err
 	}
@@ -245,25 +213,28 @@ func (r *logReader) add(row table.Row) (err error) {
 	return nil
 }
 
-func (r *logReader) shared(text string) string {
-	known, ok := r.texts[text]
+func (r *logReader) intern(text string) string {
+	known, ok := r.interned[text]
 	if !ok {
 		known = strings.Clone(text) // or it would keep its whole row in memory
-		r.texts[known] = known
+		r.interned[known] = known
 	}
 	return known
 }
 
 // logged returns nil for a row that has nothing but a query and its label.
 func (r *logReader) logged(row table.Row) (_ *Logged, err error) {
-	at, tenant, topK := r.cell(row, "time"), r.cell(row, "tenant"), r.cell(row, "top_k")
-	filter, results := r.cell(row, "filter"), r.cell(row, "results")
+	at := r.cell(row, "time")
+	tenant := r.cell(row, "tenant")
+	topK := r.cell(row, "top_k")
+	filter := r.cell(row, "filter")
+	results := r.cell(row, "results")
 	if !at.Exists() && tenant.Null() && topK.Null() && filter.Null() && results.Null() {
 		return nil, nil
 	}
-	l := &Logged{Tenant: r.shared(strings.TrimSpace(tenant.String())), Filter: r.shared(readFilter(filter))}
+	l := &Logged{Tenant: r.intern(strings.TrimSpace(tenant.String())), Filter: r.intern(readFilter(filter))}
 	if at.Exists() {
-		if l.Time, err = r.clock.read(at); err != nil {
+		if l.Time, err = r.times.parse(at); err != nil {
 			return nil, err
 		}
 	}
@@ -278,7 +249,7 @@ func (r *logReader) logged(row table.Row) (_ *Logged, err error) {
 		return nil, err
 	}
 	for i, id := range l.Results {
-		l.Results[i] = r.shared(id)
+		l.Results[i] = r.intern(id)
 	}
 	return l, nil
 }
@@ -307,9 +278,8 @@ func (r *logReader) finish() error {
 			}
 		}
 	}
-	used := slices.Collect(maps.Values(r.Columns.Used))
 	for _, name := range r.names {
-		if !slices.ContainsFunc(used, func(theirs string) bool { return sameName(theirs, name) }) && strings.TrimSpace(name) != "" {
+		if !hasColumn(r.Columns.Used, name) && strings.TrimSpace(name) != "" {
 			r.Columns.Unused = append(r.Columns.Unused, name)
 		}
 	}
@@ -322,7 +292,7 @@ func (r *logReader) finish() error {
 // resultsAreCounts guards against a column of counts, which would make every hit look true.
 func (r *logReader) resultsAreCounts() bool {
 	_, chosen := r.given["results"]
-	return !chosen && sameName(r.Columns.Used["results"], "results") && !slices.ContainsFunc(r.Events, func(e Event) bool {
+	return !chosen && table.SameName(r.Columns.Used["results"], "results") && !slices.ContainsFunc(r.Events, func(e Event) bool {
 		if e.Logged == nil || e.Logged.Results == nil {
 			return false
 		}

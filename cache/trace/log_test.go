@@ -101,6 +101,13 @@ func TestFieldsNameOtherColumnsOrLeaveOursUnread(t *testing.T) {
 	}
 }
 
+func TestAFieldLeftUnreadDoesNotMakeEmptyCellsLookLikeAHeader(t *testing.T) {
+	path := write(t, "log.csv", "query,time,a,b,c\nrefund,soon,,,\nlogin,later,1,2,3\n")
+	tr, err := trace.ReadLog(t.Context(), path, trace.ReadOptions{Fields: map[string]string{"time": ""}})
+	require.NoError(t, err)
+	assert.Len(t, tr.Events, 2)
+}
+
 func TestBlankQueriesAndCountsOfResultsAreLeftOutWithAWarning(t *testing.T) {
 	tr, err := trace.Read(write(t, "log.csv", "query,results\na,10\n ,0\nb,10\n"))
 	require.NoError(t, err)

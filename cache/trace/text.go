@@ -40,7 +40,8 @@ func (o Options) Text(id int) string {
 	}
 	words := make([]string, 3)
 	for i := range words {
-		words[i], id = vocabulary[id%topicWords], id/topicWords
+		words[i] = vocabulary[id%topicWords]
+		id /= topicWords
 	}
 	slices.Sort(words)
 	return strings.Join(words, " ")

@@ -35,32 +35,32 @@ var (
 	}()
 )
 
-// A clock reads a column of times, and keeps what only all of them can show.
-type clock struct {
-	layout                string // that read the last one
+// A timeParser reads a column of times, and notes which forms it met, so that check can spot an ambiguous column.
+type timeParser struct {
+	layout                string // of the last time, which is tried first
 	zoned, local, dayOnly bool
-	numbers               int
-	least, most           float64
+	numbers               int     // Unix times
+	least, most           float64 // among them
 }
 
-func (c *clock) read(cell table.Cell) (time.Time, error) {
+func (p *timeParser) parse(cell table.Cell) (time.Time, error) {
 	text := strings.TrimSpace(cell.String())
-	if t, err := time.Parse(c.layout, text); err == nil && text != "" {
+	if t, err := time.Parse(p.layout, text); err == nil && text != "" {
 		return t, nil
 	}
 	if roundedNumber.MatchString(text) {
 		return time.Time{}, cell.Want("all of its digits, which a spreadsheet has rounded away")
 	}
 	if x, err := readNumber(cell).Float(); err == nil {
-		return c.readUnix(cell, x)
+		return p.parseUnix(cell, x)
 	}
 	for _, layout := range layouts {
 		if t, err := time.Parse(layout, strings.ToUpper(text)); err == nil {
 			zoned := strings.ContainsAny(layout, "ZUGM")
-			c.layout = layout
-			c.zoned = c.zoned || zoned
-			c.local = c.local || !zoned
-			c.dayOnly = c.dayOnly || !strings.Contains(layout, "15")
+			p.layout = layout
+			p.zoned = p.zoned || zoned
+			p.local = p.local || !zoned
+			p.dayOnly = p.dayOnly || !strings.Contains(layout, "15")
 			return t, nil
 		}
 	}
@@ -70,9 +70,9 @@ func (c *clock) read(cell table.Cell) (time.Time, error) {
 	return time.Time{}, cell.Want(wantTime + " (--field time= leaves times unread)")
 }
 
-// readUnix knows seconds from their thousandths, millionths and billionths by
-// size: only one of them puts a number between 1973 and 2200.
-func (c *clock) readUnix(cell table.Cell, x float64) (time.Time, error) {
+// parseUnix tells seconds, milliseconds, microseconds and nanoseconds apart by
+// size: only one of these units puts a number between 1973 and 2200.
+func (p *timeParser) parseUnix(cell table.Cell, x float64) (time.Time, error) {
 	const year2200 = 7.25e9
 	perSecond := int64(1)
 	for x/float64(perSecond) >= 1e11 && perSecond < 1e9 {
@@ -81,30 +81,30 @@ func (c *clock) readUnix(cell table.Cell, x float64) (time.Time, error) {
 	if seconds := x / float64(perSecond); !(seconds >= 0 && seconds < year2200) {
 		return time.Time{}, cell.Want(wantTime)
 	}
-	if c.numbers++; c.numbers == 1 {
-		c.least = x
+	if p.numbers++; p.numbers == 1 {
+		p.least = x
 	}
-	c.least, c.most = min(c.least, x), max(c.most, x)
+	p.least, p.most = min(p.least, x), max(p.most, x)
 	if whole, err := strconv.ParseInt(cell.String(), 10, 64); err == nil {
 		return time.Unix(0, whole*(1e9/perSecond)).UTC(), nil
 	}
 	return time.UnixMicro(int64(math.Round(x * 1e6 / float64(perSecond)))).UTC(), nil
 }
 
-func (c *clock) check() (warning string, _ error) {
+func (p *timeParser) check() (warning string, _ error) {
 	const year1973 = 1e8
 	switch {
-	case c.local && (c.zoned || c.numbers > 0):
+	case p.local && (p.zoned || p.numbers > 0):
 		return "", errors.New("some times have a zone and some have none, so their order is ambiguous")
-	case c.dayOnly:
+	case p.dayOnly:
 		return "Some times are dates alone, and were read as midnight, so a TTL under a day means little.", nil
-	case c.numbers == 0 || c.least >= year1973:
+	case p.numbers == 0 || p.least >= year1973:
 		return "", nil
-	case c.least >= 36_000 && c.most < 55_000:
+	case p.least >= 36_000 && p.most < 55_000:
 		return "", errors.New("the numbers are ambiguous: they may be a spreadsheet's days; want " + wantTime)
-	case c.least >= 1970_01_01 && c.most < 2200_00_00:
+	case p.least >= 1970_01_01 && p.most < 2200_00_00:
 		return "", errors.New("the numbers are ambiguous: they may be dates without hyphens; want " + wantTime)
-	case c.most >= 10*year1973:
+	case p.most >= 10*year1973:
 		return "", errors.New("some numbers are Unix times and some are far too small for that")
 	}
 	return "The times are too small to be Unix times, and were read as seconds.", nil
@@ -114,7 +114,7 @@ func (r *logReader) sortByTime() error {
 	if i := slices.IndexFunc(r.Events, func(e Event) bool { return e.Logged == nil || e.Logged.Time.IsZero() }); i >= 0 {
 		return fmt.Errorf("the query %.40q has no time, though others have (--field time= leaves times unread)", r.Events[i].Query)
 	}
-	warning, err := r.clock.check()
+	warning, err := r.times.check()
 	if err != nil {
 		return fmt.Errorf("field %q: %w", r.Columns.Used["time"], err)
 	}

@@ -30,9 +30,9 @@ func readCSV(r io.Reader, known []string, each func(Row) error) error {
 	reader := csv.NewReader(text)
 	reader.Comma = separator
 	reader.FieldsPerRecord = -1
-	cell := Cell{kind: typedComma}
+	cellKind := csvDecimalComma
 	if separator == ',' {
-		cell.kind = typed
+		cellKind = csvCell
 	}
 
 	var header []string
@@ -61,8 +61,7 @@ func readCSV(r io.Reader, known []string, each func(Row) error) error {
 		default:
 			row.Cells = make([]Cell, len(header))
 			for i := range header {
-				cell.value = record[i]
-				row.Cells[i] = cell
+				row.Cells[i] = Cell{value: record[i], kind: cellKind}
 			}
 			err = each(row)
 		}
@@ -77,25 +76,25 @@ func readCSV(r io.Reader, known []string, each func(Row) error) error {
 func findHeader(start []byte, known []string) (separator rune, offset int) {
 	const maxLines = 30
 	separator = ','
-	var best [2]int
-	at := 0
-	for i, line := range bytes.SplitAfterN(start, []byte("\n"), maxLines+1) {
+	var bestKnown, bestWidth, at int
+	lines := bytes.SplitAfterN(start, []byte("\n"), maxLines+1)
+	for _, line := range lines[:min(len(lines), maxLines)] {
 		for _, candidate := range ",;\t" {
 			reader := csv.NewReader(bytes.NewReader(line))
 			reader.Comma = candidate
 			record, err := reader.Read()
-			if err != nil || i == maxLines {
+			if err != nil {
 				continue
 			}
-			fit := [2]int{0, filled(record)}
-			for _, name := range record {
-				if slices.ContainsFunc(known, func(k string) bool { return sameName(k, name) }) {
-					fit[0]++
-				}
-			}
+			width := filled(record)
+			names := filled(slices.DeleteFunc(record, func(name string) bool {
+				return !slices.ContainsFunc(known, func(k string) bool { return SameName(k, name) })
+			}))
 			// Width alone never beats a line that was already a table's, since data may hold any separator.
-			if fit[0] > best[0] || fit[0] == best[0] && fit[1] > best[1] && (at == offset || best[0] == 0 && best[1] < 2) {
-				best, separator, offset = fit, candidate, at
+			widthCounts := at == offset || bestKnown == 0 && bestWidth < 2
+			if names > bestKnown || names == bestKnown && width > bestWidth && widthCounts {
+				bestKnown, bestWidth = names, width
+				separator, offset = candidate, at
 			}
 		}
 		at += len(line)

@@ -32,43 +32,58 @@ func (r Row) Get(path string) Cell {
 }
 
 func (r Row) find(path string) Cell {
-	if i := slices.Index(r.Names, path); i >= 0 && r.Cells[i].kind < typed { // a program wrote the name, and meant it
+	if i := slices.Index(r.Names, path); i >= 0 && r.Cells[i].kind < csvCell { // a program wrote the name, and meant it
 		return r.Cells[i]
 	}
-	found := Cell{}
-	for i, name := range r.Names {
-		switch {
-		case !sameName(name, path):
-		case found.kind != absent:
-			return Cell{kind: ambiguous}
-		default:
-			found = r.Cells[i]
-		}
+	if i, unique := r.index(path); unique {
+		return r.Cells[i]
+	} else if i >= 0 {
+		return Cell{kind: ambiguous}
 	}
 	// A name may itself hold dots, as a flattened table's do, so try the longest first.
-	for dot := len(path); found.kind == absent; {
-		if dot = strings.LastIndexByte(path[:dot], '.'); dot < 0 {
-			break
-		}
-		if i := slices.IndexFunc(r.Names, func(name string) bool { return sameName(name, path[:dot]) }); i >= 0 {
-			found = r.Cells[i].Inside().find(path[dot+1:])
+	for dot := strings.LastIndexByte(path, '.'); dot >= 0; dot = strings.LastIndexByte(path[:dot], '.') {
+		if i, _ := r.index(path[:dot]); i >= 0 {
+			if found := r.Cells[i].Inside().find(path[dot+1:]); found.Exists() {
+				return found
+			}
 		}
 	}
-	return found
+	return Cell{}
 }
 
-// sameName takes "Top K", "top-k" and "topK" for "top_k".
-func sameName(a, b string) bool {
+// index returns the first field with a name, or -1. A row that has both "step" and
+// "_step", as an export with columns of its own may, keeps the two apart.
+func (r Row) index(name string) (first int, unique bool) {
+	prefixed := func(s string) bool { return strings.HasPrefix(s, "_") || strings.HasPrefix(s, "-") }
+	startsAlike := func(i int) bool { return prefixed(r.Names[i]) == prefixed(name) }
+	first = -1
+	for i, other := range r.Names {
+		switch {
+		case !SameName(other, name):
+		case first < 0 || startsAlike(i) && !startsAlike(first):
+			first, unique = i, true
+		case startsAlike(i) == startsAlike(first):
+			unique = false
+		}
+	}
+	return first, unique
+}
+
+// SameName takes "Top K", "top-k", "_top_k" and "topK" for "top_k".
+func SameName(a, b string) bool {
 	a, b = strings.TrimSpace(a), strings.TrimSpace(b)
-	for a != "" && b != "" {
+	for {
+		a, b = strings.TrimLeft(a, " _-"), strings.TrimLeft(b, " _-")
+		if a == "" || b == "" {
+			return a == b
+		}
 		x, xSize := utf8.DecodeRuneInString(a)
 		y, ySize := utf8.DecodeRuneInString(b)
-		if unicode.ToLower(x) != unicode.ToLower(y) {
+		if x != y && unicode.ToLower(unicode.ToUpper(x)) != unicode.ToLower(unicode.ToUpper(y)) {
 			return false
 		}
-		a, b = strings.TrimLeft(a[xSize:], " _-"), strings.TrimLeft(b[ySize:], " _-")
+		a, b = a[xSize:], b[ySize:]
 	}
-	return a == b
 }
 
 // A Cell is one value. The zero Cell is a field that the row does not have.
@@ -81,30 +96,30 @@ type Cell struct {
 type kind int
 
 const (
-	absent     kind = iota
-	ambiguous       // several fields have the name
-	encoded         // JSON
-	plain           // text that is known to be text
-	typed           // a CSV cell, which may spell anything
-	typedComma      // the same, where a comma may be the decimal mark
+	absent          kind = iota
+	ambiguous            // several fields have the name
+	jsonValue            // encoded as JSON
+	textValue            // text that is known to be text
+	csvCell              // text that may stand for a value of any type
+	csvDecimalComma      // the same, where a comma may be the decimal mark
 )
 
 // TextCell returns a cell that holds text.
-func TextCell(text string) Cell { return Cell{value: text, kind: plain} }
+func TextCell(text string) Cell { return Cell{value: text, kind: textValue} }
 
 // JSONCell returns a cell that holds a JSON value.
-func JSONCell(value string) Cell { return Cell{value: value, kind: encoded} }
+func JSONCell(value string) Cell { return Cell{value: value, kind: jsonValue} }
 
 // Exists reports whether the row has the field, even if it is null.
 func (c Cell) Exists() bool { return c.kind != absent }
 
 // Null reports whether there is no value: the field is missing, null, a bare NaN or an empty CSV cell.
 func (c Cell) Null() bool {
-	if c.kind == encoded && len(c.value) < 10 {
+	if c.kind == jsonValue && len(c.value) < 10 {
 		x, ok := jsonl.Number(c.value)
 		return c.value == "null" || ok && math.IsNaN(x)
 	}
-	return c.kind == absent || c.kind >= typed && strings.TrimSpace(c.value) == ""
+	return c.kind == absent || c.kind >= csvCell && strings.TrimSpace(c.value) == ""
 }
 
 // Raw returns the value as the file has it, which is cheap, and fit for a key.
@@ -112,7 +127,7 @@ func (c Cell) Raw() string { return c.value }
 
 // Text returns a string. A CSV cell always is one.
 func (c Cell) Text() (text string, err error) {
-	if c.kind >= plain {
+	if c.kind >= textValue {
 		return c.value, nil
 	}
 	if !strings.HasPrefix(c.value, `"`) || json.Unmarshal([]byte(c.value), &text) != nil {
@@ -137,14 +152,14 @@ var (
 // Float returns a number, which may be NaN or infinite.
 func (c Cell) Float() (float64, error) {
 	value := strings.TrimSpace(c.value)
-	if c.kind == typedComma && decimalComma.MatchString(value) && !thousands.MatchString(value) {
+	if c.kind == csvDecimalComma && decimalComma.MatchString(value) && !thousands.MatchString(value) {
 		value = strings.Replace(value, ",", ".", 1)
 	}
 	x, ok := jsonl.Number(value)
 	switch {
-	case c.kind >= typed && !ok && strings.Contains(value, ","):
+	case c.kind >= csvCell && !ok && strings.Contains(value, ","):
 		return 0, c.Want("a number with a decimal point, and no mark between thousands")
-	case c.kind == plain || !ok:
+	case c.kind == textValue || !ok:
 		return 0, c.Want("a number")
 	}
 	return x, nil
@@ -152,7 +167,7 @@ func (c Cell) Float() (float64, error) {
 
 // Int returns a whole number, which may be written as 2.0.
 func (c Cell) Int() (int64, error) {
-	if n, err := strconv.ParseInt(c.value, 10, 64); err == nil && c.kind != plain {
+	if n, err := strconv.ParseInt(c.value, 10, 64); err == nil && c.kind != textValue {
 		return n, nil
 	}
 	x, err := c.Float()
@@ -164,7 +179,7 @@ func (c Cell) Int() (int64, error) {
 
 // Bool returns a flag: true, false, 1 or 0, and in a CSV cell yes or no, in any case.
 func (c Cell) Bool() (bool, error) {
-	if c.kind != plain && len(c.value) < 20 {
+	if c.kind != textValue && len(c.value) < 20 {
 		switch strings.ToLower(strings.TrimSpace(c.value)) {
 		case "true", "yes":
 			return true, nil
@@ -218,7 +233,7 @@ func (c Cell) Want(what string) error {
 		return fmt.Errorf("field %q is missing", c.name)
 	case ambiguous:
 		return fmt.Errorf("several fields are named %q", c.name)
-	case encoded:
+	case jsonValue:
 		return fmt.Errorf("field %q is %.40s, want %s", c.name, jsonl.AsWritten(shown), what)
 	}
 	return fmt.Errorf("field %q is %.40q, want %s", c.name, shown, what)

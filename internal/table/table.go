@@ -1,6 +1,9 @@
 // Package table reads rows from files as people and their tools save them: CSV
 // and TSV, JSON Lines, and JSON arrays. Package table/parquet adds Parquet, and
 // stands apart so that only its users link it.
+//
+// A [Row] forgives a name's spelling and a value's type, as a user's table needs.
+// A file that a program defines, such as a config, is read as a [jsonl.Object].
 package table
 
 import (

@@ -31,6 +31,8 @@ func TestEveryWayToSaveATableGivesTheSameRows(t *testing.T) {
 		"plain.csv":      "query,score\n\"a, b\",0.5\nc,2\n",
 		"excel.csv":      "\ufeffsep=;\r\nOur \"best\" queries, by score;;\r\n;;\r\n Query ;SCORE;\r\na, b;0,5;\r\n;;\r\nc;2;",
 		"joined.csv":     "query,score\n\"a, b\",0.5\nquery,score\nc,2\n",
+		"spelled.csv":    "_query,S core\n\"a, b\",0.5\nc,2\n",
+		"both.csv":       "_score,query,score,_query\n7,\"a, b\",0.5,x\n8,c,2,y\n",
 		"tabs.tsv":       "query\tscore\na, b\t0.5\nc\t2\n",
 		"lines.jsonl":    `{"query": "a, b", "score": 0.5}` + "\n" + `{"Score": 2, "query": "c", "loss": NaN}`,
 		"lines.json":     `{"query": "a, b", "score": 0.5}` + "\n" + `{"score": 2, "query": "c"}`,
@@ -70,7 +72,6 @@ func TestADottedPathLeadsIntoObjectsListsAndFlattenedNames(t *testing.T) {
 		assert.Equal(t, want, row.Get(path).String())
 	}
 	assert.True(t, row.Get("grade.x.y.1").Exists() && row.Get("grade.x.y.1").Null())
-	assert.Equal(t, "1", table.Row{Names: []string{"Top K"}, Cells: []table.Cell{table.JSONCell("1")}}.Get("top_k").String())
 	assert.False(t, row.Get("grade.other").Exists())
 }
 

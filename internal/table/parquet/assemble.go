@@ -1,6 +1,7 @@
 package parquet
 
 import (
+	"encoding/binary"
 	"encoding/json"
 	"math"
 	"math/big"
@@ -41,7 +42,7 @@ func (a *assembler) row(values parquet.Row) table.Row {
 	row := table.Row{Line: a.rows, Names: a.names, Cells: make([]table.Cell, len(a.fields))}
 	for i, field := range a.fields {
 		if field.Leaf() && !field.Repeated() {
-			if value, isText := spell(field.Type(), a.next(field)); isText {
+			if value, isText := format(field.Type(), a.next(field)); isText {
 				row.Cells[i] = table.TextCell(value) // spares encoding and decoding it
 				continue
 			}
@@ -61,7 +62,7 @@ func firstLeaf(c *parquet.Column) int {
 	return c.Index()
 }
 
-// defined reports whether the column has a value here. If not, it passes the null that each leaf has instead.
+// defined reports whether the column has a value here. If not, it skips the null that each leaf has instead.
 func (a *assembler) defined(c *parquet.Column) bool {
 	if a.next(c).DefinitionLevel() >= c.MaxDefinitionLevel() {
 		return true
@@ -104,8 +105,9 @@ func (a *assembler) repeat(c *parquet.Column, item func(*parquet.Column) string)
 func (a *assembler) value(c *parquet.Column) string {
 	children := c.Columns()
 	if c.Leaf() {
-		value, isText := spell(c.Type(), a.next(c))
-		if a.skip(c); isText {
+		value, isText := format(c.Type(), a.next(c))
+		a.skip(c)
+		if isText {
 			return quote(value)
 		}
 		return value
@@ -135,8 +137,8 @@ func quote(text string) string {
 	return string(quoted)
 }
 
-// spell returns a leaf's value, as text or else as JSON.
-func spell(t parquet.Type, v parquet.Value) (value string, isText bool) {
+// format returns a leaf's value, as text or else as JSON.
+func format(t parquet.Type, v parquet.Value) (value string, isText bool) {
 	if v.IsNull() {
 		return "null", false
 	}
@@ -163,7 +165,7 @@ func spell(t parquet.Type, v parquet.Value) (value string, isText bool) {
 		_, scale, _ := strings.Cut(strings.TrimSuffix(name, ")"), ",")
 		return unscaled(v) + "e-" + scale, false
 	case name == "FLOAT16":
-		return number(float64(float16.Frombits(uint16(v.ByteArray()[0]) | uint16(v.ByteArray()[1])<<8).Float32())), false
+		return number(float64(float16.Frombits(binary.LittleEndian.Uint16(v.ByteArray())).Float32())), false
 	case kind == parquet.Float:
 		return number(float64(v.Float())), false
 	case kind == parquet.Double:
