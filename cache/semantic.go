@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
-	"sort"
 	"sync"
 	"time"
 
@@ -134,7 +132,7 @@ func (s *Semantic[S, V]) candidate(in S, query string, v vec.Vector) (best neigh
 		}
 		return best, 0, false
 	}
-	// What can't be served is still evidence against a match.
+	// A neighbour that is too far, or is vetoed, still counts toward the margin.
 	near := s.nearest(in, v, neighbours, -1, func(string) bool { return true })
 	for _, n := range near {
 		if n.cosine >= least && allowed(n.query) {
@@ -151,16 +149,10 @@ func (s *Semantic[S, V]) nearest(in S, v vec.Vector, k int, floor float64, allow
 		return nil
 	}
 	now := s.elapsed()
-	sc.vectors.Scan(v, floor, func(row int, cosine float64) float64 {
-		if e := sc.entries[row]; now-e.born <= s.opts.TTL && allowed(e.query) {
-			at := sort.Search(len(near), func(i int) bool { return near[i].cosine < cosine })
-			if near = slices.Insert(near, at, neighbour[S, V]{e, cosine}); len(near) >= k {
-				near = near[:k]
-				floor = math.Nextafter(near[k-1].cosine, 2)
-			}
-		}
-		return floor
-	})
+	servable := func(row int) bool { return now-sc.entries[row].born <= s.opts.TTL && allowed(sc.entries[row].query) }
+	for _, n := range sc.vectors.Nearest(v, k, floor, servable) {
+		near = append(near, neighbour[S, V]{sc.entries[n.Row], n.Cosine})
+	}
 	return near
 }
 

@@ -10,7 +10,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"sort"
 	"strconv"
 	"sync"
 
@@ -35,6 +34,9 @@ func EmbedDocuments(ctx context.Context, embedder embed.Embedder, texts []string
 	documents := make([]Document, 0, len(texts))
 	for batch := range slices.Chunk(texts, 256) {
 		vectors, err := embedder.Embed(ctx, batch)
+		if bad, ok := errors.AsType[*embed.TextError](err); ok {
+			return nil, &embed.TextError{Index: len(documents) + bad.Index, Err: bad.Err}
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -125,18 +127,11 @@ func (x *Index) Search(_ context.Context, query Query) ([]Result, error) {
 		return nil, err
 	}
 	var best []Result
-	x.vectors.Scan(v, math.Inf(-1), func(row int, cosine float64) float64 {
-		result := x.results[row]
-		result.Score = cosine
-		best = slices.Insert(best, sort.Search(len(best), func(i int) bool { return best[i].Score < cosine }), result)
-		if len(best) < query.TopK {
-			return math.Inf(-1)
-		}
-		best = best[:query.TopK]
-		return math.Nextafter(best[len(best)-1].Score, 2)
-	})
-	for i := range best {
-		best[i].Metadata = maps.Clone(best[i].Metadata)
+	for _, n := range x.vectors.Nearest(v, query.TopK, math.Inf(-1), func(int) bool { return true }) {
+		result := x.results[n.Row]
+		result.Score = n.Cosine
+		result.Metadata = maps.Clone(result.Metadata)
+		best = append(best, result)
 	}
 	return best, nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -17,6 +18,7 @@ import (
 	"github.com/assay/assay/cache"
 	"github.com/assay/assay/cache/internal/proxytest"
 	"github.com/assay/assay/cache/proxy"
+	"github.com/assay/assay/embed/bert"
 )
 
 // withProxy runs a test on a virtual clock, with a semantic tier and a backend
@@ -219,4 +221,11 @@ func TestIndexReturnsTheNearestFirstAndReplacesByID(t *testing.T) {
 	require.NoError(t, index.Upsert(t.Context(), []proxy.Document{{ID: 1, Vector: []float32{2, 0}}}))
 	require.ErrorContains(t, index.Upsert(t.Context(), []proxy.Document{{ID: 5, Vector: []float32{1, 0}}, {ID: 6, Vector: []float32{1}}}), "document 6")
 	assert.Equal(t, []string{"1 1.0", "3 0.8", "2 0.6"}, search(3))
+}
+
+func TestABadDocumentIsNamedByItsPlaceAmongAll(t *testing.T) {
+	model, err := bert.Load(t.Context(), "../../embed/testdata/bert", bert.Options{})
+	require.NoError(t, err)
+	_, err = proxy.EmbedDocuments(t.Context(), model, append(slices.Repeat([]string{"a"}, 300), "caf\xe9"), nil)
+	require.ErrorContains(t, err, "text 300:")
 }

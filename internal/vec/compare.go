@@ -9,7 +9,8 @@ func RelativeError(want, got []float32) float64 {
 	}
 	var gap, size float64
 	for i, w := range want {
-		gap, size = gap+float64(got[i]-w)*float64(got[i]-w), size+float64(w)*float64(w)
+		gap += float64(got[i]-w) * float64(got[i]-w)
+		size += float64(w) * float64(w)
 	}
 	return math.Sqrt(gap / size)
 }

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sort"
 )
 
 // MaxDimensions keeps the integer products of a scan within 32 bits.
@@ -72,16 +73,16 @@ func quantize[T int8 | int16](out []T, v Vector, step float64) float64 {
 	return step * math.Sqrt(lost)
 }
 
-// A Matrix holds vectors of one length. The zero Matrix is empty. Scans may
+// A Matrix holds vectors of one length. The zero Matrix is empty. Searches may
 // run concurrently with each other, but not with a change.
 type Matrix struct {
 	rows   []row
-	coarse []int8 // len(rows) × the padded length
+	coarse []int8 // the rows quantized to 8 bits: len(rows) × the padded length
 }
 
 type row struct {
 	Vector
-	step, lost float64 // of the coarse copy
+	step, lost float64 // of its quantization: the step, and the length of the error
 }
 
 func padded(v Vector) int { return (len(v.values) + lane - 1) / lane * lane }
@@ -103,7 +104,8 @@ func (m *Matrix) Set(i int, v Vector) {
 
 // Remove drops row i, and moves the last row into its place.
 func (m *Matrix) Remove(i int) {
-	last, width := len(m.rows)-1, padded(m.rows[i].Vector)
+	last := len(m.rows) - 1
+	width := padded(m.rows[i].Vector)
 	copy(m.coarse[i*width:], m.coarse[last*width:])
 	m.rows[i], m.rows[last] = m.rows[last], row{}
 	m.rows, m.coarse = m.rows[:last], m.coarse[:last*width]
@@ -112,9 +114,15 @@ func (m *Matrix) Remove(i int) {
 	}
 }
 
-// Scan calls visit, in order, for each row whose cosine with the query is at
-// least floor. Visit returns the floor for the rows that follow.
-func (m *Matrix) Scan(query Vector, floor float64, visit func(row int, cosine float64) (floor float64)) {
+// A Neighbour is a row, and its cosine with a query.
+type Neighbour struct {
+	Row    int
+	Cosine float64
+}
+
+// Nearest returns the k nearest rows, among those that are allowed and whose
+// cosine is at least floor. The nearest is first, and of two as near, the earlier.
+func (m *Matrix) Nearest(query Vector, k int, floor float64, allowed func(row int) bool) (near []Neighbour) {
 	width := padded(query)
 	coarse := make([]int16, width)
 	// The margin covers the rounding of the bound itself.
@@ -130,11 +138,19 @@ func (m *Matrix) Scan(query Vector, floor float64, visit func(row int, cosine fl
 			if bound < floor {
 				continue
 			}
-			if cosine := Cosine(query, r.Vector); cosine >= floor {
-				floor = visit(start+i, cosine)
+			cosine := Cosine(query, r.Vector)
+			if cosine < floor || !allowed(start+i) {
+				continue
+			}
+			at := sort.Search(len(near), func(j int) bool { return near[j].Cosine < cosine })
+			near = slices.Insert(near, at, Neighbour{start + i, cosine})
+			if len(near) >= k {
+				near = near[:k]
+				floor = math.Nextafter(near[k-1].Cosine, 2)
 			}
 		}
 	}
+	return near
 }
 
 // dotsGo sets out[i] to the product of query and row i of rows.

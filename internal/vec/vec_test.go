@@ -1,8 +1,10 @@
 package vec
 
 import (
+	"cmp"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -28,7 +30,9 @@ func TestKernelEqualsItsGoTwin(t *testing.T) {
 	}
 }
 
-func TestScanVisitsExactlyTheRowsAtOrAboveTheFloor(t *testing.T) {
+func anyRow(int) bool { return true }
+
+func TestNearestEqualsAPlainLoop(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	for _, dimensions := range []int{1, 3, 33, 384} {
 		draw := func() Vector {
@@ -54,14 +58,16 @@ func TestScanVisitsExactlyTheRowsAtOrAboveTheFloor(t *testing.T) {
 		for range 10 {
 			query := draw()
 			floor := Cosine(query, rows[random.IntN(len(rows))]) // one row lies on the floor itself
-			got, want := map[int]float64{}, map[int]float64{}
+			var want []Neighbour
 			for i, row := range rows {
 				if cosine := Cosine(query, row); cosine >= floor {
-					want[i] = cosine
+					want = append(want, Neighbour{i, cosine})
 				}
 			}
-			m.Scan(query, floor, func(i int, cosine float64) float64 { got[i] = cosine; return floor })
-			require.Equal(t, want, got)
+			slices.SortStableFunc(want, func(a, b Neighbour) int { return cmp.Compare(b.Cosine, a.Cosine) })
+			for _, k := range []int{1, 5, len(rows)} {
+				require.Equal(t, want[:min(k, len(want))], m.Nearest(query, k, floor, anyRow))
+			}
 		}
 	}
 }
@@ -75,9 +81,7 @@ func TestTheWidestVectorDoesNotOverflow(t *testing.T) {
 	require.NoError(t, err)
 	var m Matrix
 	m.Append(v)
-	found := 0.0
-	m.Scan(v, 1, func(_ int, cosine float64) float64 { found = cosine; return 1 })
-	assert.InDelta(t, 1, found, 0)
+	assert.Equal(t, []Neighbour{{0, 1}}, m.Nearest(v, 1, 1, anyRow))
 
 	_, err = New(append(values, 1), 0)
 	assert.ErrorContains(t, err, "65537 dimensions")
