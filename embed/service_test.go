@@ -174,7 +174,7 @@ func TestVectorsKeepOneSize(t *testing.T) {
 	})
 }
 
-func TestPassingFailuresAreRetried(t *testing.T) {
+func TestTransientFailuresAreRetried(t *testing.T) {
 	eachProvider(t, func(t *testing.T, f *fake) {
 		for _, status := range []int{408, 409, 429, 500, 503} {
 			f.play(f.fail(status, "later"))
@@ -188,7 +188,7 @@ func TestPassingFailuresAreRetried(t *testing.T) {
 	})
 }
 
-func TestLastingFailuresAreNotRetried(t *testing.T) {
+func TestPermanentFailuresAreNotRetried(t *testing.T) {
 	eachProvider(t, func(t *testing.T, f *fake) {
 		const noCredit = `{"error": {"message": "no credit", "type": "insufficient_quota", "code": "insufficient_quota"}}`
 		for want, handler := range map[string]http.HandlerFunc{

@@ -35,8 +35,8 @@ type Options struct {
 	Timeout  time.Duration // for each attempt of Call; 0 means 30 seconds
 	Attempts int           // the first included; 0 means 4
 
-	// HTTP, if set, lends its transport, cookies and timeout. Its CheckRedirect
-	// can stop at a redirect that we would follow.
+	// HTTP, if set, supplies the transport, the cookies and a timeout. Its
+	// CheckRedirect can stop at a redirect that would otherwise be followed.
 	HTTP *http.Client
 
 	// Sleep, if set, takes the place of waiting between attempts.
@@ -108,12 +108,12 @@ type keyTransport struct {
 func (t keyTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	req.Header.Del("Referer") // a URL may hold a key or a signature
-	switch opts := t.client.opts; {
-	case opts.Key == "" || !sameOrigin(req.URL, t.client.server):
-	case opts.KeyHeader == "":
-		req.Header.Set("Authorization", "Bearer "+opts.Key)
-	default:
-		req.Header.Set(opts.KeyHeader, opts.Key)
+	if opts := t.client.opts; opts.Key != "" && sameOrigin(req.URL, t.client.server) {
+		if opts.KeyHeader == "" {
+			req.Header.Set("Authorization", "Bearer "+opts.Key)
+		} else {
+			req.Header.Set(opts.KeyHeader, opts.Key)
+		}
 	}
 	return t.next.RoundTrip(req)
 }
@@ -154,8 +154,7 @@ type Request struct {
 	Body   any   // encoded as JSON, unless it is nil
 	Limit  int64 // on the reply, in bytes; 0 means 64 MiB
 
-	// Final, if set, picks out the refusals that waiting would not cure, though
-	// their status says so.
+	// Final, if set, picks out errors that are not to be retried, whatever their status.
 	Final func(*StatusError) bool
 }
 

@@ -101,7 +101,7 @@ func TestRetryAfterIsHonouredUpToAMinute(t *testing.T) {
 	assert.Equal(t, []time.Duration{7 * time.Second, time.Minute, time.Minute}, *waits)
 }
 
-func TestOnlyPassingFailuresAreRetried(t *testing.T) {
+func TestOnlyTransientFailuresAreRetried(t *testing.T) {
 	for status, retries := range map[int]int{400: 0, 401: 0, 404: 0, 408: 3, 409: 3, 429: 3, 500: 3, 503: 3} {
 		c, waits := patient(t, httpx.Options{URL: serve(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) })})
 		_, err := c.Call(t.Context(), post)

@@ -19,7 +19,7 @@ type transientError struct {
 
 func (e transientError) Unwrap() error { return e.error }
 
-// Transient marks a failure that another attempt may not meet. Nil stays nil.
+// Transient marks a failure as worth another attempt. Nil stays nil.
 func Transient(err error) error {
 	if err == nil {
 		return nil
@@ -76,7 +76,7 @@ func wait(err error, failures int) time.Duration {
 		}
 	}
 	backoff := 250 * time.Millisecond << min(failures, 5)
-	return backoff - rand.N(backoff/4) // so that clients fall out of step
+	return backoff - rand.N(backoff/4) // jitter, so that clients don't retry together
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

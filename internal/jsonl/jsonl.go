@@ -34,10 +34,8 @@ func Read(path string, each func(*Object) error) (warning string, err error) {
 		}
 		rows++
 		row.Line = line.Number
-		if err := each(row); row.err == nil {
-			return err
-		}
-		return row.err
+		err = each(row)
+		return cmp.Or(row.err, err)
 	})
 	return warning, err
 }
@@ -64,7 +62,7 @@ func Parse(data []byte) (*Object, error) {
 func split(data []byte) map[string]json.RawMessage {
 	fields := map[string]json.RawMessage{}
 	var name string
-	depth, start := 0, 0 // start is that of the value, or 0 before its name
+	var depth, start int // start is where the current value begins, or 0 while its name is being read
 	for i := 0; i < len(data); i++ {
 		switch data[i] {
 		case '"':
@@ -83,7 +81,8 @@ func split(data []byte) map[string]json.RawMessage {
 			depth++
 		case ',', '}', ']':
 			if depth == 1 && start > 0 {
-				fields[name], start = bytes.TrimSpace(data[start:i:i]), 0
+				fields[name] = bytes.TrimSpace(data[start:i:i])
+				start = 0
 			}
 			if data[i] != ',' {
 				depth--

@@ -44,7 +44,7 @@ func (o *Object) String(name string) (s string) {
 
 // Float returns a number, which may be NaN or infinite.
 func (o *Object) Float(name string) float64 {
-	x, ok := o.number(name)
+	x, ok := Number(string(o.fields[name]))
 	if !ok {
 		o.fail(name, "a number")
 	}
@@ -56,7 +56,7 @@ func (o *Object) Int(name string) int64 {
 	if n, err := strconv.ParseInt(string(o.fields[name]), 10, 64); err == nil {
 		return n
 	}
-	x, ok := o.number(name)
+	x, ok := Number(string(o.fields[name]))
 	if !ok || x != math.Trunc(x) || math.Abs(x) > 1<<53 {
 		o.fail(name, "an integer")
 		return 0
@@ -69,14 +69,12 @@ func (o *Object) Bool(name string) bool {
 	if raw := string(o.fields[name]); raw == "true" || raw == "false" {
 		return raw == "true"
 	}
-	x, ok := o.number(name)
+	x, ok := Number(string(o.fields[name]))
 	if !ok || x != 0 && x != 1 {
 		o.fail(name, "true, false, 1 or 0")
 	}
 	return x == 1
 }
-
-func (o *Object) number(name string) (float64, bool) { return Number(string(o.fields[name])) }
 
 func (o *Object) fail(name, want string) {
 	switch raw, ok := o.fields[name]; {

@@ -41,11 +41,12 @@ func Read(path string) (string, error) {
 		if len(data) > MaxBytes {
 			return ErrTooLong
 		}
-		number := 0
+		number := 1
 		for line := range bytes.Lines(data) {
-			if number++; !IsText(line) {
+			if !IsText(line) {
 				return fmt.Errorf("line %d: %w", number, ErrEncoding)
 			}
+			number++
 		}
 		return nil
 	})
@@ -70,19 +71,11 @@ func Lines(path string, each func(Line) error) error {
 	return Stream(path, func(r io.Reader) error {
 		// A bufio.Scanner would search a long line anew after each short read.
 		reader := bufio.NewReaderSize(r, 64<<10)
-		var text []byte
+		var buffer bytes.Buffer
 		for number := 1; ; number++ {
-			var err error
-			if text, err = readLine(reader, text[:0]); err != nil && !errors.Is(err, io.EOF) {
-				return fmt.Errorf("line %d: %w", number, err)
-			}
-			line := Line{number, bytes.TrimSpace(text), err == nil}
-			switch err = nil; {
-			case line.Ended && !IsText(line.Text):
-				err = ErrEncoding
-			case bytes.IndexByte(line.Text, '\r') >= 0:
-				err = errLineEnd
-			case len(line.Text) > 0:
+			line, err := readLine(reader, &buffer)
+			if err == nil && len(line.Text) > 0 {
+				line.Number = number
 				err = each(line)
 			}
 			if err != nil {
@@ -95,14 +88,27 @@ func Lines(path string, each func(Line) error) error {
 	})
 }
 
-func readLine(r *bufio.Reader, line []byte) ([]byte, error) {
-	for len(line) <= MaxBytes {
-		part, err := r.ReadSlice('\n')
-		if line = append(line, part...); !errors.Is(err, bufio.ErrBufferFull) && len(line) <= MaxBytes {
-			return line, err
-		}
+// readLine returns the next line, whose text lies in buffer.
+func readLine(r *bufio.Reader, buffer *bytes.Buffer) (Line, error) {
+	buffer.Reset()
+	err := bufio.ErrBufferFull
+	for errors.Is(err, bufio.ErrBufferFull) && buffer.Len() <= MaxBytes {
+		var part []byte
+		part, err = r.ReadSlice('\n')
+		buffer.Write(part)
 	}
-	return nil, ErrTooLong
+	line := Line{Text: bytes.TrimSpace(buffer.Bytes()), Ended: err == nil}
+	switch {
+	case buffer.Len() > MaxBytes:
+		return line, ErrTooLong
+	case err != nil && !errors.Is(err, io.EOF):
+		return line, err
+	case line.Ended && !IsText(line.Text):
+		return line, ErrEncoding
+	case bytes.IndexByte(line.Text, '\r') >= 0:
+		return line, errLineEnd
+	}
+	return line, nil
 }
 
 // Extension returns a name's extension in lower case, looking past a .gz.

@@ -25,8 +25,8 @@ func Key(query string, caseSensitive bool) string {
 	return cache.NormalizeQuery(query)
 }
 
-// Guard adds to a guard, which may be nil, a veto of queries that differ in
-// case alone, if that matters. Most models give them one vector.
+// Guard extends a guard, which may be nil. If keys are case-sensitive, it also
+// vetoes queries that differ in case alone, since most models give them one vector.
 func Guard(guard func(query, stored string) bool, caseSensitive bool) func(query, stored string) bool {
 	if !caseSensitive {
 		return guard
@@ -36,7 +36,7 @@ func Guard(guard func(query, stored string) bool, caseSensitive bool) func(query
 	}
 }
 
-// Filter respells a JSON object with sorted keys and no spaces. Null and {} give nil.
+// Filter rewrites a JSON object with sorted keys and no spaces. Null and {} give nil.
 func Filter(filter []byte) (json.RawMessage, error) {
 	var object map[string]any
 	decoder := json.NewDecoder(bytes.NewReader(filter))
@@ -56,7 +56,8 @@ func Overlap(a, b []string) float64 {
 	if len(a)+len(b) == 0 {
 		return 1
 	}
-	unmatched, shared := make(map[string]int, len(a)), 0
+	shared := 0
+	unmatched := make(map[string]int, len(a))
 	for _, id := range a {
 		unmatched[id]++
 	}
