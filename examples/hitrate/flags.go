@@ -12,6 +12,7 @@ import (
 
 	"github.com/assay/assay/cache/hitrate"
 	"github.com/assay/assay/cache/trace"
+	"github.com/assay/assay/examples/internal/cli"
 	"github.com/assay/assay/examples/internal/embedder"
 )
 
@@ -19,16 +20,15 @@ type config struct {
 	hitrate.Options
 	live  hitrate.LiveOptions
 	model embedder.Options
+	log   trace.ReadOptions
 	flags *pflag.FlagSet
-
-	log trace.ReadOptions
 
 	workload, traceFile, queriesFile, docsFile, resultsDir string
 	marksFiles                                             []string
 	probe, noFail                                          bool
 }
 
-func parse(args []string, help io.Writer) (*config, error) {
+func parse(args []string, help, stderr io.Writer) (*config, error) {
 	f := pflag.NewFlagSet("hitrate", pflag.ContinueOnError)
 	f.SortFlags = false
 	f.Usage = func() {
@@ -36,24 +36,23 @@ func parse(args []string, help io.Writer) (*config, error) {
 			"Exits 0 for PASS, 2 for FAIL-CORE, 3 for FAIL-TRUST and 1 for an error.\n\n", f.FlagUsages())
 	}
 	c := &config{Options: hitrate.DefaultOptions(), live: hitrate.DefaultLiveOptions(), flags: f}
-	t, m, l := &c.Trace, &c.Model, &c.live
 
 	f.StringVar(&c.traceFile, "trace", "", "the query log to replay: a CSV, TSV, Parquet or JSON Lines `file`, or .txt with a query a line")
-	fields := f.StringArray("field", nil, "`OURS=THEIRS`: the log's name for query, time, tenant, top_k, filter, results or cluster_id; repeatable")
+	f.StringToStringVar(&c.log.Fields, "field", nil, "`OURS=THEIRS`: the log's name for query, time, tenant, top_k, filter, results or cluster_id; repeatable")
 	f.BoolVar(&c.CaseSensitive, "case-sensitive", false, "keep apart queries that differ only in letter case")
 	f.StringVar(&c.workload, "workload", "", "suite, zipf, agentic, scan, flip or replay (default replay with --trace, else suite)")
 	f.StringVar(&c.queriesFile, "queries-file", "", "draw the texts from the lines of this `file`")
-	f.Uint64Var(&t.Seed, "seed", t.Seed, "seed of every random draw")
+	f.Uint64Var(&c.Trace.Seed, "seed", c.Trace.Seed, "seed of every random draw")
 	paraphraseRate := f.Float64("paraphrase-rate", 0, "chance that a query is reworded (default 0.1 for zipf, 0.3 for agentic, else 0)")
-	f.IntVar(&t.Queries, "queries", 0, "Zipf draws (default 100000 for zipf, 40000 for scan, 80000 for flip)")
-	f.IntVar(&t.Unique, "unique", t.Unique, "ids that Zipf draws from")
-	f.Float64Var(&t.ZipfS, "zipf-s", t.ZipfS, "Zipf exponent")
-	f.IntVar(&t.ScanN, "scan-n", t.ScanN, "length of the scan")
-	f.IntVar(&t.Tasks, "tasks", t.Tasks, "agentic tasks")
-	f.IntVar(&t.Agents, "agents", t.Agents, "agents on a task")
-	f.IntVar(&t.Calls, "calls", t.Calls, "calls by an agent")
-	f.Float64Var(&t.Requery, "requery", t.Requery, "chance that an agent repeats one of its calls")
-	f.IntVar(&t.Pool, "pool", t.Pool, "ids that tasks draw from")
+	f.IntVar(&c.Trace.Queries, "queries", 0, "Zipf draws (default 100000 for zipf, 40000 for scan, 80000 for flip)")
+	f.IntVar(&c.Trace.Unique, "unique", c.Trace.Unique, "ids that Zipf draws from")
+	f.Float64Var(&c.Trace.ZipfS, "zipf-s", c.Trace.ZipfS, "Zipf exponent")
+	f.IntVar(&c.Trace.ScanN, "scan-n", c.Trace.ScanN, "length of the scan")
+	f.IntVar(&c.Trace.Tasks, "tasks", c.Trace.Tasks, "agentic tasks")
+	f.IntVar(&c.Trace.Agents, "agents", c.Trace.Agents, "agents on a task")
+	f.IntVar(&c.Trace.Calls, "calls", c.Trace.Calls, "calls by an agent")
+	f.Float64Var(&c.Trace.Requery, "requery", c.Trace.Requery, "chance that an agent repeats one of its calls")
+	f.IntVar(&c.Trace.Pool, "pool", c.Trace.Pool, "ids that tasks draw from")
 
 	f.IntSliceVar(&c.CacheSizes, "cache-size", c.CacheSizes, "entries in the store; repeatable")
 	f.Float64SliceVar(&c.TTLs, "ttl", nil, "`seconds` until an entry expires; repeatable")
@@ -68,12 +67,12 @@ func parse(args []string, help io.Writer) (*config, error) {
 	f.Float64Var(&c.WarmupFrac, "warmup-frac", 0, "share of events that the tail hit rate leaves out")
 	f.IntVar(&c.SeriesEvery, "series-every", 0, "record the hit rate so far every `N` events")
 	f.IntVar(&c.HotSet, "hot-set", 0, "count how many of the first and last `N` ids are held at the end")
-	f.Float64Var(&m.LookupMs, "t-lookup-ms", m.LookupMs, "modelled time of a lookup")
-	f.Float64Var(&m.EmbedMs, "t-embed-ms", m.EmbedMs, "modelled time of an embedding")
-	f.Float64Var(&m.BackendMs, "t-backend-ms", m.BackendMs, "modelled time of a search")
-	f.Float64Var(&m.EmbedUSD, "embed-usd-per-mtok", m.EmbedUSD, "modelled price of embedding a million tokens")
-	f.Float64Var(&m.ReadUSD, "ru-usd-per-m", m.ReadUSD, "modelled price of a million searches")
-	f.Float64Var(&m.TokensPerQuery, "tokens-per-query", m.TokensPerQuery, "modelled length of a query")
+	f.Float64Var(&c.Model.LookupMs, "t-lookup-ms", c.Model.LookupMs, "modelled time of a lookup")
+	f.Float64Var(&c.Model.EmbedMs, "t-embed-ms", c.Model.EmbedMs, "modelled time of an embedding")
+	f.Float64Var(&c.Model.BackendMs, "t-backend-ms", c.Model.BackendMs, "modelled time of a search")
+	f.Float64Var(&c.Model.EmbedUSD, "embed-usd-per-mtok", c.Model.EmbedUSD, "modelled price of embedding a million tokens")
+	f.Float64Var(&c.Model.ReadUSD, "ru-usd-per-m", c.Model.ReadUSD, "modelled price of a million searches")
+	f.Float64Var(&c.Model.TokensPerQuery, "tokens-per-query", c.Model.TokensPerQuery, "modelled length of a query")
 
 	f.BoolVar(&c.Semantic, "semantic", false, "also sweep the semantic tier")
 	f.IntSliceVar(&c.SemanticSizes, "sem-cache-size", c.SemanticSizes, "entries in each tier; repeatable")
@@ -87,53 +86,44 @@ func parse(args []string, help io.Writer) (*config, error) {
 	f.StringArrayVar(&c.marksFiles, "marks", nil, "judge them by this `file`: pairs.csv from --results-dir, filled in; repeatable")
 	c.model.Kind = "synthetic"
 	c.model.AddFlags(f)
-	f.BoolVar(&c.probe, "probe", false, "print the embedder's cosines on a fixed panel of texts, and exit")
+	f.BoolVar(&c.probe, "probe", false, "print the embedder's cosines on a few fixed texts, and exit")
 
-	f.StringVar(&l.URL, "live", "", "instead of the sweeps, query the proxy at this `URL`, or \"embedded\" to start one")
+	f.StringVar(&c.live.URL, "live", "", "instead of the sweeps, query the proxy at this `URL`, or \"embedded\" to start one")
 	keyVariable := f.String("live-api-key-var", "", "environment `variable` with that proxy's key")
-	f.IntVar(&l.TopK, "live-top-k", l.TopK, "results to ask for")
-	f.StringVar(&l.SeedURL, "live-seed", "", "first fill a collection of the Qdrant server at this `URL`; its key is in QDRANT_API_KEY")
-	f.StringVar(&l.Collection, "live-collection", l.Collection, "that collection, which is made anew")
-	f.BoolVar(&l.Replace, "live-replace", false, "allow a collection other than the default to be replaced")
-	f.IntVar(&l.Docs, "live-docs", l.Docs, "distinct queries to make documents of")
-	f.Float64Var(&l.Mutate, "live-mutate", 0, "chance, after each event, that a document changes")
-	f.BoolVar(&l.Evict, "live-evict", false, "tell the proxy to evict after each change")
+	f.IntVar(&c.live.TopK, "live-top-k", c.live.TopK, "results to ask for")
+	f.StringVar(&c.live.SeedURL, "live-seed", "", "first fill a collection of the Qdrant server at this `URL`; its key is in QDRANT_API_KEY")
+	f.StringVar(&c.live.Collection, "live-collection", c.live.Collection, "that collection, which is made anew")
+	f.BoolVar(&c.live.Replace, "live-replace", false, "allow a collection other than the default to be replaced")
+	f.IntVar(&c.live.Docs, "live-docs", c.live.Docs, "distinct queries to make documents of")
+	f.Float64Var(&c.live.Mutate, "live-mutate", 0, "chance, after each event, that a document changes")
+	f.BoolVar(&c.live.Evict, "live-evict", false, "tell the proxy to evict after each change")
 
 	f.Float64Var(&c.GateExact, "gate-exact", c.GateExact, "least exact hit rate on the agentic workload")
 	f.Float64Var(&c.GateFalseHit, "gate-false-hit", c.GateFalseHit, "greatest share of semantic hits that may be false")
 	f.BoolVar(&c.noFail, "no-fail", false, "exit 0 whatever the verdict")
 	f.StringVar(&c.resultsDir, "results-dir", "", "also write the report, its JSON and its plots to this `folder`")
 
-	if err := f.Parse(args); err != nil {
+	if err := cli.Parse(f, args, stderr); err != nil {
 		return nil, err
 	}
 	if !f.Changed("workload") {
-		if c.workload = "suite"; c.traceFile != "" {
+		c.workload = "suite"
+		if c.traceFile != "" {
 			c.workload = "replay"
 		}
 	}
-	c.log.Fields = map[string]string{}
-	for _, field := range *fields {
-		ours, theirs, ok := strings.Cut(field, "=")
-		if _, repeated := c.log.Fields[ours]; !ok || repeated {
-			return nil, fmt.Errorf("--field is %q, want OURS=THEIRS, once for each of ours", field)
-		}
-		c.log.Fields[ours] = theirs
-	}
 	c.EmbedderFlags = embedder.Given(f)
-	if f.Changed("paraphrase-rate") {
-		t.ParaphraseRate = paraphraseRate
-	}
-	if f.Changed("cdc-delay") {
-		c.CDCDelay = cdcDelay
-	}
+	c.Trace.ParaphraseRate = cli.IfSet(f, "paraphrase-rate", paraphraseRate)
+	c.CDCDelay = cli.IfSet(f, "cdc-delay", cdcDelay)
 	if f.Changed("tau") && len(c.Taus) > 0 {
-		l.Tau = slices.Max(c.Taus)
+		c.live.Tau = slices.Max(c.Taus)
 	}
-	if l.SeedURL != "" && !f.Changed("embedder") {
+	if c.live.SeedURL != "" && !f.Changed("embedder") {
 		c.model.Kind = "local"
 	}
-	if l.APIKey, l.SeedAPIKey = os.Getenv(*keyVariable), os.Getenv("QDRANT_API_KEY"); *keyVariable != "" && l.APIKey == "" {
+	c.live.SeedAPIKey = os.Getenv("QDRANT_API_KEY")
+	c.live.APIKey = os.Getenv(*keyVariable)
+	if *keyVariable != "" && c.live.APIKey == "" {
 		return nil, fmt.Errorf("--live-api-key-var: %s is not set", *keyVariable)
 	}
 	return c, c.check()
@@ -168,15 +158,17 @@ func (c *config) check() (err error) {
 	return c.Check()
 }
 
+// runs reports whether the workload is one of those named.
 func (c *config) runs(workloads string) bool {
 	return slices.Contains(strings.Fields(workloads), c.workload)
 }
 
-// idleFlags has a sentence for each flag that was given and changes nothing.
-func (c *config) idleFlags(log trace.Columns) (notes []string) {
-	live, remote := c.live.URL != "", c.live.URL != "" && c.live.URL != hitrate.Embedded
+// unusedFlags has a sentence for each flag that was given and changes nothing.
+func (c *config) unusedFlags(log trace.Columns) (notes []string) {
+	live := c.live.URL != ""
+	remote := live && c.live.URL != hitrate.Embedded
 	rules := []struct {
-		idle        bool
+		unused      bool
 		when, names string
 	}{
 		{live, "with --live", `ttl virtual-qps mutation-rate cdc-delay payload-bytes payload-zipf-max elephants elephant-bytes
@@ -214,7 +206,7 @@ func (c *config) idleFlags(log trace.Columns) (notes []string) {
 			return
 		}
 		for _, rule := range rules {
-			if rule.idle && slices.Contains(strings.Fields(rule.names), f.Name) {
+			if rule.unused && slices.Contains(strings.Fields(rule.names), f.Name) {
 				notes = append(notes, fmt.Sprintf("--%s has no effect %s.", f.Name, rule.when))
 				return
 			}

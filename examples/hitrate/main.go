@@ -1,5 +1,6 @@
 // Hitrate replays a query log, or synthetic workloads, through the cache. It
-// reports which cache to use, what that would save, and whether matching by meaning can be trusted. See docs/hitrate.md.
+// reports which cache to use, what that would save, and whether matching by
+// meaning can be trusted. See docs/hitrate.md.
 package main
 
 import (
@@ -18,7 +19,7 @@ import (
 func main() { cli.Main("hitrate", run) }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
-	c, err := parse(args, stdout)
+	c, err := parse(args, stdout, stderr)
 	if err != nil {
 		return err
 	}
@@ -38,7 +39,7 @@ func (c *config) benchmark(ctx context.Context, stdout, stderr io.Writer) (hitra
 	if err != nil {
 		return "", err
 	}
-	notes := c.idleFlags(traces[0].Columns)
+	notes := c.unusedFlags(traces[0].Columns)
 	for _, note := range notes {
 		fmt.Fprintln(stderr, "hitrate:", note)
 	}
@@ -48,21 +49,16 @@ func (c *config) benchmark(ctx context.Context, stdout, stderr io.Writer) (hitra
 		}
 	}
 
-	// Each stage reports when it passes another tenth of its work.
-	var shown string
-	c.Progress = func(stage string, done, total int) {
-		if line := fmt.Sprintf("%s: %d%%", stage, 10*done/max(1, total)*10); line != shown {
-			fmt.Fprintln(stderr, line)
-			shown = line
-		}
-	}
-	c.model.Progress = func(file string, done, total int64) { c.Progress(file, int(done>>10), int(total>>10)) }
+	bars := cli.Progress{Out: stderr}
+	c.model.Progress = bars.Show
+	c.Progress = func(stage string, done, total int) { bars.Show(stage, int64(done), int64(total)) }
 	var release func()
 	if c.Embedder, release, err = embedder.Open(ctx, c.model); err != nil {
 		return "", err
 	}
 	defer release()
-	if c.EmbedderName = c.model.Kind; c.model.Kind == "api" {
+	c.EmbedderName = c.model.Kind
+	if c.model.Kind == "api" {
 		notes = append(notes, "The embedding provider is "+c.model.Provider+".")
 	}
 	if c.model.Kind != "synthetic" {

@@ -79,6 +79,12 @@ func TestAFlagWithNoEffectIsPointedOut(t *testing.T) {
 	assert.Equal(t, "hitrate: --tau has no effect without --semantic.\nhitrate: --scan-n has no effect on this workload.\n", stderr)
 }
 
+func TestARepeatedFlagKeepsItsLastValueWithAWarning(t *testing.T) {
+	_, stdout, stderr := hitrateCommand(t, small+"--tasks 3 --cache-size 7 --cache-size 8")
+	assert.Contains(t, stdout, "3 tasks")
+	assert.Equal(t, "warning: --tasks is given twice, and \"3\" replaces \"5\"\n", stderr)
+}
+
 func TestTheMockProviderGivesTheSyntheticResults(t *testing.T) {
 	frontier := func(flags string) string {
 		dir := t.TempDir()

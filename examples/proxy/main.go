@@ -43,7 +43,7 @@ type config struct {
 	shared  valkey.Options
 }
 
-func parse(args []string, help io.Writer) (*config, error) {
+func parse(args []string, help, stderr io.Writer) (*config, error) {
 	f := pflag.NewFlagSet("proxy", pflag.ContinueOnError)
 	f.SortFlags = false
 	f.Usage = func() {
@@ -79,11 +79,12 @@ func parse(args []string, help io.Writer) (*config, error) {
 	guard := f.Bool("guard", false, "veto matches that differ in numbers, dates, negations or the order of arguments")
 	f.StringVar(&c.shared.URL, "shared", "", "share entries and evictions through the Valkey or Redis server at this `URL`")
 	f.StringVar(&c.shared.Namespace, "shared-namespace", "assay", "prefix of the keys there")
-	if err := f.Parse(args); err != nil {
+	if err := cli.Parse(f, args, stderr); err != nil {
 		return nil, err
 	}
 
-	c.APIKey, c.qdrant.APIKey = os.Getenv(*keyVariable), os.Getenv("QDRANT_API_KEY")
+	c.APIKey = os.Getenv(*keyVariable)
+	c.qdrant.APIKey = os.Getenv("QDRANT_API_KEY")
 	if c.qdrant.URL != "" {
 		c.model.Kind = cmp.Or(c.model.Kind, "local")
 	}
@@ -106,23 +107,8 @@ func parse(args []string, help io.Writer) (*config, error) {
 	case c.docs != "" && c.qdrant.URL != "":
 		return nil, errors.New("give --docs or --qdrant, not both")
 	}
-	for name, ok := range map[string]bool{
-		"cache-size": c.MaxEntries > 0, "max-memory-bytes": c.MaxBytes > 0, "sem-cache-size": semantic.MaxEntries > 0,
-		"fresh": c.Lifetime.Fresh > 0, "stale": c.Lifetime.Stale >= 0, "max-age": c.Lifetime.MaxAge >= 0,
-		"tau": semantic.Threshold > 0 && semantic.Threshold <= 1, "timeout": c.Timeout > 0,
-		"error-target": c.ErrorTarget > 0 || !f.Changed("error-target"), "min-overlap": c.MinOverlap > 0 && c.MinOverlap <= 1,
-	} {
-		if !ok {
-			return nil, fmt.Errorf("--%s %s is out of range", name, f.Lookup(name).Value)
-		}
-	}
-	for name, needs := range map[string]string{
-		"tau": "semantic", "guard": "semantic", "sem-cache-size": "semantic", "collection": "qdrant", "shared-namespace": "shared",
-		"error-target": "semantic", "min-overlap": "error-target", "vector-name": "qdrant", "content-field": "qdrant",
-	} {
-		if f.Changed(name) && !f.Changed(needs) {
-			return nil, fmt.Errorf("--%s needs --%s", name, needs)
-		}
+	if err := c.check(f, semantic); err != nil {
+		return nil, err
 	}
 	if c.ErrorTarget > 0 && !f.Changed("tau") {
 		semantic.Threshold = 0
@@ -130,8 +116,31 @@ func parse(args []string, help io.Writer) (*config, error) {
 	return c, nil
 }
 
+// check refuses a value that is out of range, and a flag that lacks the one it depends on.
+func (c *config) check(f *pflag.FlagSet, semantic cache.SemanticOptions) error {
+	for name, ok := range map[string]bool{
+		"cache-size": c.MaxEntries > 0, "max-memory-bytes": c.MaxBytes > 0, "sem-cache-size": semantic.MaxEntries > 0,
+		"fresh": c.Lifetime.Fresh > 0, "stale": c.Lifetime.Stale >= 0, "max-age": c.Lifetime.MaxAge >= 0,
+		"tau": semantic.Threshold > 0 && semantic.Threshold <= 1, "timeout": c.Timeout > 0,
+		"error-target": c.ErrorTarget > 0 || !f.Changed("error-target"), "min-overlap": c.MinOverlap > 0 && c.MinOverlap <= 1,
+	} {
+		if !ok {
+			return fmt.Errorf("--%s %s is out of range", name, f.Lookup(name).Value)
+		}
+	}
+	for name, needs := range map[string]string{
+		"tau": "semantic", "guard": "semantic", "sem-cache-size": "semantic", "collection": "qdrant", "shared-namespace": "shared",
+		"error-target": "semantic", "min-overlap": "error-target", "vector-name": "qdrant", "content-field": "qdrant",
+	} {
+		if f.Changed(name) && !f.Changed(needs) {
+			return fmt.Errorf("--%s needs --%s", name, needs)
+		}
+	}
+	return nil
+}
+
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
-	c, err := parse(args, stdout)
+	c, err := parse(args, stdout, stderr)
 	if err != nil {
 		return err
 	}

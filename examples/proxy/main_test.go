@@ -42,10 +42,10 @@ func TestItServesTheDemoUntilItIsStopped(t *testing.T) {
 func TestAnAddressBeyondLoopbackNeedsAKey(t *testing.T) {
 	for _, address := range []string{":0", "0.0.0.0:0", "[::]:0"} {
 		t.Setenv("PROXY_API_KEY", "")
-		_, err := parse([]string{"--listen", address}, io.Discard) // which opens no socket
+		_, err := parse([]string{"--listen", address}, io.Discard, io.Discard) // which opens no socket
 		require.ErrorContains(t, err, "needs an API key")
 		t.Setenv("PROXY_API_KEY", "secret")
-		c, err := parse([]string{"--listen", address}, io.Discard)
+		c, err := parse([]string{"--listen", address}, io.Discard, io.Discard)
 		require.NoError(t, err)
 		assert.Equal(t, "secret", c.APIKey)
 	}
@@ -53,7 +53,7 @@ func TestAnAddressBeyondLoopbackNeedsAKey(t *testing.T) {
 
 func TestABadFlagIsNamed(t *testing.T) {
 	for _, flags := range []string{"--cache-size 0", "--fresh 0s", "--tau 2 --semantic", "--guard", "--error-target 0.01", "--timeout 0s", "--api-key-var ASSAY_UNSET", "--listen nonsense"} {
-		_, err := parse(strings.Fields(flags), io.Discard)
+		_, err := parse(strings.Fields(flags), io.Discard, io.Discard)
 		assert.ErrorContains(t, err, strings.Fields(flags)[0])
 	}
 }

@@ -76,7 +76,8 @@ func Open(ctx context.Context, opts Options) (e embed.Embedder, release func(), 
 	case opts.Kind == "onnx":
 		var model *onnx.Model
 		model, err = onnx.Load(ctx, opts.Model, onnx.Options{MaxTokens: opts.MaxTokens, Progress: opts.Progress})
-		e, release = model, func() { _ = model.Close() } // its work is done
+		e = model
+		release = func() { _ = model.Close() } // its work is done
 	case opts.Kind != "api":
 		err = fmt.Errorf("embedder is %q, want synthetic, local, onnx or api", opts.Kind)
 	case opts.Provider == "" || opts.Provider == "openai":
