@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/kballard/go-shellquote"
 )
@@ -18,10 +17,11 @@ func (d Decision) headline() string {
 	case !d.Saves:
 		return "Use no cache: its hits save less than its lookups cost."
 	}
-	ttl, tier := "no TTL", "no semantic tier"
+	ttl := "no TTL"
 	if d.TTL != nil {
-		ttl = fmt.Sprintf("a TTL of %s", formatTTL(d.TTL))
+		ttl = "a TTL of " + formatTTL(d.TTL)
 	}
+	tier := "no semantic tier"
 	if d.isSemantic() {
 		tier = "a semantic tier with " + SemanticPoint{Tau: d.Tau, ErrorTarget: d.ErrorTarget}.setting()
 	}
@@ -34,13 +34,7 @@ func (w Workload) writeAnswer(b *strings.Builder, gate float64) {
 	item := func(format string, args ...any) { fmt.Fprintf(b, "- "+format+"\n", args...) }
 	b.WriteString("\n")
 	if d.Saves {
-		command := strings.Map(func(r rune) rune {
-			if unicode.IsControl(r) {
-				return ' '
-			}
-			return r
-		}, shellquote.Join(d.ProxyFlags...))
-		fmt.Fprintf(b, "    proxy %s\n\n", command)
+		fmt.Fprintf(b, "    proxy %s\n\n", oneLine(shellquote.Join(d.ProxyFlags...)))
 	}
 	if d.isSemantic() {
 		item("**Hits:** %s of queries: %s exact, and %s semantic, which still pay for their embedding.",
@@ -51,7 +45,7 @@ func (w Workload) writeAnswer(b *strings.Builder, gate float64) {
 	item("**Modelled:** %.1f ms a query against %.1f ms without a cache, and \\$%.4f saved for each 1,000.",
 		d.MeanLatencyMs, d.MeanLatencyNoCacheMs, d.USDSavedPerThousand)
 	if d.StaleRate > 0 {
-		item("**Stale:** %s of those hits had an answer that was out of date.", percent(d.StaleRate))
+		item("**Stale:** %s of the exact hits had an answer that was out of date.", percent(d.StaleRate))
 	}
 	switch {
 	case !d.Saves:
@@ -84,14 +78,14 @@ func (w Workload) writeAnswer(b *strings.Builder, gate float64) {
 func (w Workload) evidence(gate float64) string {
 	points := slices.Concat(w.Semantic, w.Targets)
 	if best := w.BestValid(gate); best != nil {
-		for i, p := range points {
+		for i, p := range points { // prefer the point that was chosen
 			if d := w.Decision; p.CacheSize == d.CacheSize && p.Tau == d.Tau && p.ErrorTarget == d.ErrorTarget {
 				best = &points[i]
 			}
 		}
 		text := fmt.Sprintf("with %s, %d of %d hits were false by %s: at most %s, within the gate of %s.", best.setting(),
-			best.False, best.Correct+best.False, basisNames[w.JudgedBy], percent(best.FalseHitUpper), percent(gate))
-		if 2*best.DistinctPairs < best.Correct+best.False {
+			best.False, best.judged(), basisNames[w.JudgedBy], percent(best.FalseHitUpper), percent(gate))
+		if 2*best.DistinctPairs < best.judged() {
 			text += fmt.Sprintf(" They are only %d distinct pairs of queries, so the bound says less about new ones.", best.DistinctPairs)
 		}
 		if !w.Decision.isSemantic() {
@@ -108,11 +102,11 @@ func (w Workload) evidence(gate float64) string {
 		return text + fmt.Sprintf(" Too few hits can be judged. Log each query's results, give a corpus with `--docs`, or "+
 			"mark the %d pairs that `--results-dir` gets, from the top, and give that file to `--marks`.", w.PairsToMark)
 	}
-	hopeful := slices.DeleteFunc(points, func(p SemanticPoint) bool { return p.HitsNeeded == 0 || p.Correct+p.False == 0 })
+	hopeful := slices.DeleteFunc(points, func(p SemanticPoint) bool { return p.HitsNeeded == 0 || p.judged() == 0 })
 	if len(hopeful) > 0 {
 		p := slices.MinFunc(hopeful, func(a, b SemanticPoint) int { return a.HitsNeeded - b.HitsNeeded })
 		text += fmt.Sprintf(" The nearest is %s, with %d false of %d, which could mean %s. It would take %d more hits, none of them false.",
-			p.setting(), p.False, p.Correct+p.False, percent(p.FalseHitUpper), p.HitsNeeded)
+			p.setting(), p.False, p.judged(), percent(p.FalseHitUpper), p.HitsNeeded)
 	}
 	return text
 }

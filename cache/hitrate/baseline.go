@@ -13,7 +13,8 @@ import (
 // and evict the one whose next use is furthest off.
 func optimalHits(s *stream, size int) (hits int) {
 	never := int32(len(s.events))
-	nextUse, upcoming := make([]int32, len(s.events)), make([]int32, len(s.keys))
+	nextUse := make([]int32, len(s.events)) // by event
+	upcoming := make([]int32, len(s.keys))  // by key
 	for i := never - 1; i >= 0; i-- {
 		key := s.events[i].key
 		nextUse[i] = cmp.Or(upcoming[key], never)

@@ -33,36 +33,32 @@ func seed(ctx context.Context, traces []trace.Trace, opts Options, live LiveOpti
 	if opts.Embedder == nil {
 		return nil, errors.New("seeding needs an embedder")
 	}
-	create := func(int) error { return nil }
+	var collection *qdrant.Collection
+	exists := false
 	if live.SeedURL != "" {
-		collection, err := qdrant.New(qdrant.Options{URL: live.SeedURL, Collection: live.Collection, APIKey: live.SeedAPIKey})
-		if err != nil {
+		if collection, err = qdrant.New(qdrant.Options{URL: live.SeedURL, Collection: live.Collection, APIKey: live.SeedAPIKey}); err != nil {
 			return nil, fmt.Errorf("live-seed: %w", err)
 		}
 		defer collection.Close() // only idle connections, so it stays usable
-		exists, err := collection.Exists(ctx)
-		if err != nil {
+		c.backend = collection
+		c.close = collection.Close
+		if exists, err = collection.Exists(ctx); err != nil {
 			return nil, err
 		}
-		if exists && live.Collection != scratchCollection && !live.Replace {
-			return nil, fmt.Errorf("seeding would delete the collection %q; allow that with live-replace", live.Collection)
-		}
-		c.backend, c.close = collection, collection.Close
-		create = func(dimensions int) error {
-			if exists {
-				if err := collection.Delete(ctx); err != nil {
-					return err
-				}
-			}
-			return collection.Create(ctx, dimensions)
-		}
+	}
+	if exists && live.Collection != scratchCollection && !live.Replace {
+		return nil, fmt.Errorf("seeding would delete the collection %q; allow that with live-replace", live.Collection)
 	}
 
 	// Embed first, so that a failure there deletes nothing.
-	if c.plain, err = opts.embed(ctx, firstDistinct(traces, live.Docs)); err != nil {
-		return nil, err
+	c.plain, err = opts.embed(ctx, firstDistinct(traces, live.Docs))
+	if err == nil && exists {
+		err = collection.Delete(ctx)
 	}
-	if err := create(len(c.plain[0].Vector)); err != nil {
+	if err == nil && collection != nil {
+		err = collection.Create(ctx, len(c.plain[0].Vector))
+	}
+	if err != nil {
 		return nil, err
 	}
 	c.versions = slices.Repeat([]int{1}, len(c.plain))

@@ -3,6 +3,7 @@ package hitrate
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 )
@@ -34,8 +35,8 @@ type Decision struct {
 	ProxyFlags []string `json:"proxy_flags"` // for the proxy example
 }
 
-// decide prices a cache by the shares of queries that each of its tiers answers.
-func (m CostModel) decide(exact, semantic float64) Decision {
+// price models a cache by the shares of queries that each of its tiers answers.
+func (m CostModel) price(exact, semantic float64) Decision {
 	d := Decision{
 		ExactHitRate:         exact,
 		SemanticHitRate:      semantic,
@@ -55,14 +56,12 @@ func (d Decision) saving() float64 {
 	return d.MeanLatencyNoCacheMs - d.MeanLatencyMs
 }
 
-func bySaving(a, b Decision) int { return cmp.Compare(a.saving(), b.saving()) }
-
 // chooseExact takes the shortest TTL, and then the smallest size, that saves
 // nearly as much as any. It keeps stale hits within the gate if it can.
 func chooseExact(points []Point, opts Options) Decision {
 	var choices []Decision
 	for _, p := range points {
-		d := opts.Model.decide(p.ExactHitRate, 0)
+		d := opts.Model.price(p.ExactHitRate, 0)
 		d.CacheSize = p.CacheSize
 		d.TTL = p.TTL
 		d.StaleRate = p.StaleRate
@@ -73,20 +72,19 @@ func chooseExact(points []Point, opts Options) Decision {
 		choices = fit
 	}
 	slices.SortStableFunc(choices, func(a, b Decision) int {
-		return cmp.Or(cmp.Compare(ttlOrForever(a.TTL), ttlOrForever(b.TTL)), a.CacheSize-b.CacheSize)
+		return cmp.Or(compareTTLs(a.TTL, b.TTL), a.CacheSize-b.CacheSize)
 	})
-	best := slices.MaxFunc(choices, bySaving)
+	best := slices.MaxFunc(choices, func(a, b Decision) int { return cmp.Compare(a.saving(), b.saving()) })
 	if !best.Saves {
 		return best
 	}
 	return choices[slices.IndexFunc(choices, func(d Decision) bool { return d.saving() >= enough*best.saving() })]
 }
 
-func ttlOrForever(ttl *float64) float64 {
-	if ttl == nil {
-		return 2 * maxSeconds
-	}
-	return *ttl
+// compareTTLs puts nil, which means for ever, last.
+func compareTTLs(a, b *float64) int {
+	forever := math.Inf(1)
+	return cmp.Compare(*cmp.Or(a, &forever), *cmp.Or(b, &forever))
 }
 
 // withSemantic returns the valid semantic point that saves most, if that is
@@ -94,20 +92,28 @@ func ttlOrForever(ttl *float64) float64 {
 func (w Workload) withSemantic(exact Decision, opts Options) Decision {
 	best := exact
 	for _, p := range slices.Concat(w.Semantic, w.Targets) {
-		d := opts.Model.decide(p.ExactHitRate, p.SemanticHitRate)
+		d := opts.Model.price(p.ExactHitRate, p.SemanticHitRate)
 		if w.valid(p, opts.GateFalseHit) && d.Saves && enough*d.saving() > exact.saving() && d.saving() >= best.saving() {
 			d.CacheSize = p.CacheSize
 			d.TTL = p.TTL
 			d.Tau, d.ErrorTarget = p.Tau, p.ErrorTarget
+			d.StaleRate = w.staleRate(p)
 			best = d
 		}
 	}
 	return best
 }
 
+// staleRate is that of the exact sweep at a semantic point's TTL, and at the size nearest to its own.
+func (w Workload) staleRate(p SemanticPoint) float64 {
+	sameTTL := slices.DeleteFunc(slices.Clone(w.Sweep), func(q Point) bool { return compareTTLs(q.TTL, p.TTL) != 0 })
+	gap := func(q Point) int { return max(q.CacheSize-p.CacheSize, p.CacheSize-q.CacheSize) }
+	return slices.MinFunc(sameTTL, func(a, b Point) int { return gap(a) - gap(b) }).StaleRate
+}
+
 func (d Decision) isSemantic() bool { return d.Tau > 0 || d.ErrorTarget > 0 }
 
-// proxyFlags turn off the proxy's stale stage, which the replay does not have.
+// proxyFlags configure the proxy example. They turn off its serving of stale entries, which the replay does not do.
 func (d Decision) proxyFlags(opts Options) []string {
 	number := func(x float64) string { return strconv.FormatFloat(x, 'f', -1, 64) }
 	flags := []string{"--cache-size", strconv.Itoa(d.CacheSize)}

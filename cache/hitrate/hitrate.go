@@ -30,7 +30,7 @@ const (
 	FailTrust Verdict = "FAIL-TRUST" // a workload has no threshold that keeps false hits within their gate
 )
 
-// coreWorkload is the one that the cache must pay on.
+// coreWorkload is the one that [Options.GateExact] applies to.
 const coreWorkload = "agentic"
 
 // A Report is the result of [Run]. As JSON it is summary.json.
@@ -48,7 +48,7 @@ type Report struct {
 	pairs []pair // to mark
 }
 
-// Gates are what the verdict was decided by.
+// Gates are the thresholds that decided the verdict.
 type Gates struct {
 	ExactHitRate float64 `json:"agentic_exact_hit_rate"` // the threshold
 	ExactBest    float64 `json:"agentic_exact_best"`     // measured; 1 if agentic did not run
@@ -91,7 +91,7 @@ func Run(ctx context.Context, traces []trace.Trace, opts Options) (*Report, erro
 			return nil, fmt.Errorf("%s: %w", t.Name, err)
 		}
 	}
-	r.judge()
+	r.setVerdict()
 	return r, nil
 }
 
@@ -104,7 +104,8 @@ func (r *Report) add(ctx context.Context, t trace.Trace, opts Options, mutations
 	var ttl *float64 // of the semantic sweep
 	if !t.Synthetic {
 		w.Decision = new(chooseExact(w.Sweep, opts))
-		if ttl = w.Decision.TTL; !w.Decision.Saves {
+		ttl = w.Decision.TTL
+		if !w.Decision.Saves { // give the semantic tier its best chance
 			ttl = slices.MaxFunc(s.ttls(opts.TTLs), func(a, b *float64) int { return cmp.Compare(lifetime(a), lifetime(b)) })
 		}
 	}
@@ -148,12 +149,7 @@ func checkTraces(traces []trace.Trace) error {
 }
 
 func checkTimes(events []trace.Event) error {
-	timeOf := func(e trace.Event) (t time.Time) {
-		if e.Logged != nil {
-			t = e.Logged.Time
-		}
-		return t
-	}
+	timeOf := func(e trace.Event) time.Time { return logged(e).Time }
 	first := timeOf(events[0])
 	for i, e := range events[1:] {
 		if t := timeOf(e); t.IsZero() != first.IsZero() || t.Before(timeOf(events[i])) {
@@ -166,25 +162,31 @@ func checkTimes(events []trace.Event) error {
 	return nil
 }
 
-func (r *Report) judge() {
-	r.Verdict = Pass
-	if slices.ContainsFunc(r.Workloads, func(w Workload) bool { return w.Decision != nil && !w.Decision.Saves }) {
-		r.Verdict = FailCore
-	}
+func (r *Report) setVerdict() {
+	var useless, untrusted bool
 	for _, w := range r.Workloads {
+		useless = useless || w.Decision != nil && !w.Decision.Saves
+		untrusted = untrusted || w.untrusted(r.Gates.FalseHitRate)
 		if w.Name == coreWorkload {
-			r.Gates.ExactBest = 0
-			for _, p := range w.Sweep {
-				r.Gates.ExactBest = max(r.Gates.ExactBest, p.ExactHitRate)
-			}
-		}
-		if len(w.Semantic) > 0 && w.BestValid(r.Gates.FalseHitRate) == nil {
-			r.Verdict = FailTrust
+			r.Gates.ExactBest = slices.MaxFunc(w.Sweep, func(a, b Point) int { return a.ExactHits - b.ExactHits }).ExactHitRate
 		}
 	}
-	if r.Gates.ExactBest < r.Gates.ExactHitRate {
-		r.Verdict = FailCore
+	r.Verdict = verdict(r.Gates.ExactBest < r.Gates.ExactHitRate, untrusted, useless)
+}
+
+func verdict(belowGate, untrusted, useless bool) Verdict {
+	switch {
+	case belowGate || useless && !untrusted:
+		return FailCore
+	case untrusted:
+		return FailTrust
 	}
+	return Pass
+}
+
+// untrusted reports whether the semantic sweep ran, and has no valid point.
+func (w Workload) untrusted(gate float64) bool {
+	return len(w.Semantic) > 0 && w.BestValid(gate) == nil
 }
 
 // BestValid returns the semantic point with the highest combined hit rate,

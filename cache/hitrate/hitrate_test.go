@@ -23,7 +23,8 @@ import (
 
 func ExampleRun() {
 	opts := hitrate.DefaultOptions()
-	opts.Trace.Tasks, opts.CacheSizes = 50, []int{100, 1000}
+	opts.Trace.Tasks = 50
+	opts.CacheSizes = []int{100, 1000}
 	traces, err := trace.Generate("agentic", opts.Trace)
 	if err != nil {
 		log.Fatal(err)

@@ -33,7 +33,8 @@ func newJudge(ctx context.Context, s *stream, opts Options, vectors vectorCache)
 		return j, nil
 	}
 	for _, in := range s.scopes {
-		if forced := 2*in.topK - len(opts.Documents); float64(forced) >= opts.minOverlap()*float64(in.topK) || in.topK >= len(opts.Documents) {
+		leastShared := 2*in.topK - len(opts.Documents) // by any two lists of topK documents
+		if float64(leastShared) >= opts.minOverlap()*float64(in.topK) || in.topK >= len(opts.Documents) {
 			return nil, fmt.Errorf("docs has only %d documents, so any two queries share enough of their top %d", len(opts.Documents), in.topK)
 		}
 	}
@@ -130,8 +131,8 @@ func (j *judge) tally(hits []hit) (t tally) {
 		return t
 	}
 
-	lot := func(h hit) uint64 { return rand.NewPCG(j.opts.Trace.Seed, uint64(h.at)).Uint64() }
-	slices.SortFunc(hits, func(a, b hit) int { return cmp.Compare(lot(a), lot(b)) })
+	sortKey := func(h hit) uint64 { return rand.NewPCG(j.opts.Trace.Seed, uint64(h.at)).Uint64() }
+	slices.SortFunc(hits, func(a, b hit) int { return cmp.Compare(sortKey(a), sortKey(b)) })
 	for ; t.sampled < len(hits); t.sampled++ {
 		same, known := judged(hits[t.sampled])
 		if !known {

@@ -89,7 +89,7 @@ func RunLive(ctx context.Context, traces []trace.Trace, opts Options, live LiveO
 	defer docs.close()
 	run := liveRun{opts, live, docs, xorshift.New(opts.Trace.Seed + 7), vectorCache{}}
 	r := &LiveReport{
-		SchemaVersion: schemaVersion, Tool: tool, Mode: "live", Seed: opts.Trace.Seed, GateExact: opts.GateExact, Verdict: Pass,
+		SchemaVersion: schemaVersion, Tool: tool, Mode: "live", Seed: opts.Trace.Seed, GateExact: opts.GateExact,
 		Notes: []string{"Latencies are wall-clock times at the client, which sends one query at a time."},
 	}
 	for _, t := range traces {
@@ -103,7 +103,7 @@ func RunLive(ctx context.Context, traces []trace.Trace, opts Options, live LiveO
 		}
 		r.Workloads = append(r.Workloads, w)
 	}
-	r.judge(opts)
+	r.setVerdict(opts)
 	return r, nil
 }
 
@@ -134,22 +134,21 @@ func (r liveRun) workload(ctx context.Context, t trace.Trace) (w LiveWorkload, e
 	if err != nil {
 		return w, err
 	}
-	origins := origins{judge: j, loaded: map[origin]int32{}, own: map[int32]origin{}}
+	origins := origins{events: j.events, loaded: map[origin]int32{}, own: map[int32]origin{}}
 
 	w = LiveWorkload{Name: t.Name, Description: t.Description, Queries: len(t.Events), recorded: !t.Synthetic}
 	for i, e := range t.Events {
 		reply, err := r.query(ctx, client, e, &w)
 		if err == nil {
 			origins.note(int32(i), reply)
-			if r.live.Mutate > 0 && r.mutations.Chance(r.live.Mutate) {
-				err = r.mutate(ctx, client, &w)
-			}
+			err = r.mutate(ctx, client, &w)
 		} else if w.refused(err) {
 			w.Errors++
 			err = nil
 		}
 		if err != nil {
-			return w, fmt.Errorf("%s: %w", redacted(address), err)
+			u, _ := url.Parse(address) // the client has checked it
+			return w, fmt.Errorf("%s: %w", u.Redacted(), err)
 		}
 		r.opts.progress(t.Name, i+1, len(t.Events))
 	}
@@ -157,21 +156,14 @@ func (r liveRun) workload(ctx context.Context, t trace.Trace) (w LiveWorkload, e
 	return w, nil
 }
 
-func redacted(address string) string {
-	u, _ := url.Parse(address) // the client has checked it
-	return u.Redacted()
-}
-
 func post(ctx context.Context, client *httpx.Client, request httpx.Request, reply any) error {
 	request.Method = http.MethodPost
 	body, err := client.Call(ctx, request)
-	if err == nil {
-		if err = json.Unmarshal(body, reply); err != nil {
-			err = fmt.Errorf("the reply is not the JSON expected: %w", err)
-		}
-	}
 	if err != nil {
 		return fmt.Errorf("POST %s: %w", request.Path, err)
+	}
+	if err := json.Unmarshal(body, reply); err != nil {
+		return fmt.Errorf("POST %s: the reply is not the JSON expected: %w", request.Path, err)
 	}
 	return nil
 }
@@ -185,7 +177,7 @@ type liveReply struct {
 }
 
 func (r liveRun) request(e trace.Event) httpx.Request {
-	logged := cmp.Or(e.Logged, &trace.Logged{})
+	logged := logged(e)
 	body := map[string]any{"query": e.Query, "top_k": cmp.Or(logged.TopK, r.live.TopK)}
 	if strings.HasPrefix(logged.Filter, "{") && json.Valid([]byte(logged.Filter)) {
 		body["filter"] = json.RawMessage(logged.Filter)
@@ -223,11 +215,16 @@ func (r liveRun) query(ctx context.Context, client *httpx.Client, e trace.Event,
 	return reply, nil
 }
 
+// mutate may, by chance, give a document a new version.
 func (r liveRun) mutate(ctx context.Context, client *httpx.Client, w *LiveWorkload) error {
+	if !r.mutations.Chance(r.live.Mutate) {
+		return nil
+	}
 	if err := r.docs.revise(ctx, r.mutations.Below(len(r.docs.versions))); err != nil {
 		return err
 	}
-	if w.Mutated++; !r.live.Evict {
+	w.Mutated++
+	if !r.live.Evict {
 		return nil
 	}
 	var reply struct{ Evicted int }

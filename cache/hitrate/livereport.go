@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -84,17 +83,17 @@ func (w *LiveWorkload) finish(t tally) {
 	w.hitTimes, w.missTimes = nil, nil
 }
 
-// judge goes by the rules of a [Report].
-func (r *LiveReport) judge(opts Options) {
+// setVerdict goes by the rules of a [Report].
+func (r *LiveReport) setVerdict(opts Options) {
 	gate := opts.GateFalseHit
 	var useless, untrusted, belowGate bool
 	for _, w := range r.Workloads {
 		because := func(format string, args ...any) {
-			r.reasons = append(r.reasons, fmt.Sprintf("In %s, "+format, append([]any{escape(w.Name)}, args...)...))
+			r.reasons = append(r.reasons, "In "+escape(w.Name)+", "+fmt.Sprintf(format, args...))
 		}
 		semantic := share(w.SemanticHits, w.Queries)
 		belowGate = belowGate || w.Name == coreWorkload && w.HitRate < opts.GateExact
-		if w.recorded && !opts.Model.decide(w.HitRate-semantic, semantic).Saves {
+		if w.recorded && !opts.Model.price(w.HitRate-semantic, semantic).Saves {
 			useless = true
 			because("the hits save less than the lookups cost, by the cost model.")
 		}
@@ -111,12 +110,7 @@ func (r *LiveReport) judge(opts Options) {
 		}
 		untrusted = true
 	}
-	switch {
-	case belowGate || useless && !untrusted:
-		r.Verdict = FailCore
-	case untrusted:
-		r.Verdict = FailTrust
-	}
+	r.Verdict = verdict(belowGate, untrusted, useless)
 }
 
 // percentile is by nearest rank, in milliseconds.
@@ -130,21 +124,6 @@ func percentile(times []time.Duration, p int) *float64 {
 
 // Markdown returns the report for people to read.
 func (r *LiveReport) Markdown() string {
-	type row = LiveWorkload
-	count := func(title string, n func(row) int) column[row] {
-		return column[row]{title, true, func(w row) string { return strconv.Itoa(n(w)) }}
-	}
-	latency := func(title string, ms func(row) *float64) column[row] {
-		return column[row]{title, true, func(w row) string {
-			if ms(w) == nil {
-				return "none"
-			}
-			return fmt.Sprintf("%.3f ms", *ms(w))
-		}}
-	}
-	name := column[row]{"workload", true, func(w row) string { return escape(w.Name) }}
-
-	semantic := slices.ContainsFunc(r.Workloads, func(w row) bool { return w.SemanticHits > 0 })
 	reasons := append(slices.Clone(r.reasons), fmt.Sprintf("The agentic workload, if it ran, must have a hit rate of %s.", percent(r.GateExact)))
 
 	var b strings.Builder
@@ -152,29 +131,43 @@ func (r *LiveReport) Markdown() string {
 	for _, w := range r.Workloads {
 		fmt.Fprintf(&b, "- %s: %s.\n", escape(w.Name), escape(w.Description))
 	}
-	fmt.Fprintf(&b, "\n%s\n%s", table([]column[row]{
-		name,
-		count("queries", func(w row) int { return w.Queries }),
-		{"hit rate", true, func(w row) string { return percent(w.HitRate) }},
-		count("hits", func(w row) int { return w.Hits }),
-		{"semantic", semantic, func(w row) string { return strconv.Itoa(w.SemanticHits) }},
-		{"false", semantic, func(w row) string { return fmt.Sprintf("%d of %d", w.False, w.SemanticHits-w.Unjudged) }},
-		count("stale status", func(w row) int { return w.StaleStatus }),
-		count("misses", func(w row) int { return w.Misses }),
-		count("errors", func(w row) int { return w.Errors }),
-		count("mutated", func(w row) int { return w.Mutated }),
-		count("stale content", func(w row) int { return w.StaleContent }),
-		count("evictions", func(w row) int { return w.Evicted }),
-		count("entries evicted", func(w row) int { return w.EvictedEntries }),
-	}, r.Workloads), table([]column[row]{
-		name,
-		latency("hit p50", func(w row) *float64 { return w.HitP50 }),
-		latency("hit p99", func(w row) *float64 { return w.HitP99 }),
-		latency("miss p50", func(w row) *float64 { return w.MissP50 }),
-		latency("miss p99", func(w row) *float64 { return w.MissP99 }),
-	}, r.Workloads))
+	fmt.Fprintf(&b, "\n%s\n%s", table(r.Workloads, LiveWorkload.countCells), table(r.Workloads, LiveWorkload.latencyCells))
 	writeNotes(&b, r.Notes)
 	return b.String()
+}
+
+func (w LiveWorkload) countCells() []cell {
+	return []cell{
+		{"workload", true, escape(w.Name)},
+		{"queries", true, w.Queries},
+		{"hit rate", true, percent(w.HitRate)},
+		{"hits", true, w.Hits},
+		{"semantic", w.SemanticHits > 0, w.SemanticHits},
+		{"false", w.SemanticHits > 0, outOf(w.False, w.SemanticHits-w.Unjudged)},
+		{"stale status", true, w.StaleStatus},
+		{"misses", true, w.Misses},
+		{"errors", true, w.Errors},
+		{"mutated", true, w.Mutated},
+		{"stale content", true, w.StaleContent},
+		{"evictions", true, w.Evicted},
+		{"entries evicted", true, w.EvictedEntries},
+	}
+}
+
+func (w LiveWorkload) latencyCells() []cell {
+	ms := func(latency *float64) string {
+		if latency == nil {
+			return "none"
+		}
+		return fmt.Sprintf("%.3f ms", *latency)
+	}
+	return []cell{
+		{"workload", true, escape(w.Name)},
+		{"hit p50", true, ms(w.HitP50)},
+		{"hit p99", true, ms(w.HitP99)},
+		{"miss p50", true, ms(w.MissP50)},
+		{"miss p99", true, ms(w.MissP99)},
+	}
 }
 
 // Save writes SUMMARY.md, summary.json and MANIFEST.md into a folder, and

@@ -116,6 +116,17 @@ func TestLoggedResultsKeepTheTTLShortEnough(t *testing.T) {
 	assert.InDelta(t, 60, *w.Decision.TTL, 0)
 }
 
+func TestStaleHitsAreStillReportedWhenASemanticTierIsChosen(t *testing.T) {
+	text := []byte("tenant,query,results\n")
+	for i := range 300 {
+		text = fmt.Appendf(text, "%d,reset password,old\n%[1]d,password reset,old\n", i)
+	}
+	report := run(t, semantic, readLog(t, "log.csv", string(text)+"299,reset password,new\n"))
+	d := report.Workloads[0].Decision
+	assert.Equal(t, [2]float64{0.9, 1}, [2]float64{d.Tau, d.StaleRate})
+	assert.Contains(t, report.Markdown(), "**Stale:** 100.00% of the exact hits")
+}
+
 // paraphrases is a log in which each of n tenants asks one thing in two ways.
 // The second way of the first few asks something else.
 func paraphrases(t *testing.T, column string, n, different int) trace.Trace {

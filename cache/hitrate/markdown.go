@@ -2,10 +2,12 @@ package hitrate
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 // Markdown returns the report for people to read.
@@ -27,10 +29,9 @@ func (r *Report) Markdown() string {
 		if len(w.Sweep) > 0 {
 			fmt.Fprintf(&b, " %d queries, %d distinct.\n\n%s", w.Sweep[0].Queries, w.Distinct, sweepTables(w.Sweep, w.Decision != nil))
 		}
-		if len(w.Semantic) == 0 {
-			continue
+		if len(w.Semantic) > 0 {
+			w.writeSemantic(&b, r.Gates.FalseHitRate)
 		}
-		w.writeSemantic(&b, r.Gates.FalseHitRate)
 	}
 	writeNotes(&b, r.Notes)
 	return b.String()
@@ -42,7 +43,7 @@ func (w Workload) writeSemantic(b *strings.Builder, gate float64) {
 	if first.TTL != nil {
 		fmt.Fprintf(b, " and with a TTL of %s", formatTTL(first.TTL))
 	}
-	fmt.Fprintf(b, ":\n\n%s", semanticTable(slices.Concat(w.Semantic, w.Targets)))
+	fmt.Fprintf(b, ":\n\n%s", table(slices.Concat(w.Semantic, w.Targets), SemanticPoint.cells))
 	if first.Skipped > 0 {
 		b.WriteString("\nA query skips the tier if the model cuts it short, or can't read much of it.\n")
 	}
@@ -77,7 +78,7 @@ func (r *Report) reason() string {
 		sentences = []string{"The agentic workload did not run, so its gate does not apply."}
 	}
 	for _, w := range r.Workloads {
-		if len(w.Semantic) > 0 && w.BestValid(r.Gates.FalseHitRate) == nil {
+		if w.untrusted(r.Gates.FalseHitRate) {
 			sentences = append(sentences, fmt.Sprintf("No τ is valid for %s.", escape(w.Name)))
 		}
 	}
@@ -96,84 +97,79 @@ func writeNotes(b *strings.Builder, notes []string) {
 // sweepTables is shorter for a recorded trace. The ceiling needs labels, and
 // conproxy's latencies charge for a lookup even without a cache, unlike the answer.
 func sweepTables(points []Point, recorded bool) string {
-	first := points[0]
-	phased := first.PhaseQueries[0] < first.Queries
-	expires := slices.ContainsFunc(points, func(p Point) bool { return p.TTL != nil })
-	stale := slices.ContainsFunc(points, func(p Point) bool { return p.StaleHits+p.Healed > 0 })
-	point := []column[Point]{
-		{"size", true, func(p Point) string { return strconv.Itoa(p.CacheSize) }},
-		{"TTL", expires, func(p Point) string { return formatTTL(p.TTL) }},
+	rates := table(points, func(p Point) []cell {
+		return []cell{
+			{"size", true, p.CacheSize},
+			{"TTL", p.TTL != nil, formatTTL(p.TTL)},
+			{"hits", true, p.ExactHits},
+			{"hit rate", true, percent(p.ExactHitRate)},
+			{"LRU", true, percent(p.LRUHitRate)},
+			{"optimum", true, percent(p.OptimalHitRate)},
+			{"semantic ceiling", !recorded, percent(p.SemanticCeiling)},
+			{"expired", p.TTL != nil, p.ExpiredMisses},
+			{"stale hits", p.StaleHits+p.Healed > 0, fmt.Sprintf("%d (%s)", p.StaleHits, percent(p.StaleRate))},
+			{"healed", p.CDCDelay != nil, p.Healed},
+			{"modelled latency", !recorded, fmt.Sprintf("%.1f ms (−%.1f%%)", p.MeanLatencyMs, p.LatencySavedPct)},
+			{"modelled saving per 1,000", true, fmt.Sprintf("$%.4f", p.USDSavedPerThousand)},
+		}
+	})
+	if p := points[0]; recorded && p.TailQueries == p.Queries && p.HotSet == 0 && p.MaxMemoryBytes == 0 {
+		return rates
 	}
-	rates := []column[Point]{
-		{"hits", true, func(p Point) string { return strconv.Itoa(p.ExactHits) }},
-		{"hit rate", true, func(p Point) string { return percent(p.ExactHitRate) }},
-		{"LRU", true, func(p Point) string { return percent(p.LRUHitRate) }},
-		{"optimum", true, func(p Point) string { return percent(p.OptimalHitRate) }},
-		{"semantic ceiling", !recorded, func(p Point) string { return percent(p.SemanticCeiling) }},
-		{"expired", expires, func(p Point) string { return strconv.Itoa(p.ExpiredMisses) }},
-		{"stale hits", stale, func(p Point) string { return fmt.Sprintf("%d (%s)", p.StaleHits, percent(p.StaleRate)) }},
-		{"healed", first.CDCDelay != nil, func(p Point) string { return strconv.Itoa(p.Healed) }},
-		{"modelled latency", !recorded, func(p Point) string {
-			return fmt.Sprintf("%.1f ms (−%.1f%%)", p.MeanLatencyMs, p.LatencySavedPct)
-		}},
-		{"modelled saving per 1,000", true, func(p Point) string { return fmt.Sprintf("$%.4f", p.USDSavedPerThousand) }},
-	}
-	workings := []column[Point]{
-		{"small evictions", true, func(p Point) string { return fmt.Sprint(p.SmallEvictions) }},
-		{"main evictions", true, func(p Point) string { return fmt.Sprint(p.MainEvictions) }},
-		{"promotions", true, func(p Point) string { return fmt.Sprint(p.Promotions) }},
-		{"ghost hits", true, func(p Point) string { return fmt.Sprint(p.GhostHits) }},
-		{"entries", true, func(p Point) string { return strconv.Itoa(p.LiveEntries) }},
-		{"bytes", true, func(p Point) string { return fmt.Sprint(p.LiveMemoryBytes) }},
-		{"tail hit rate", first.TailQueries < first.Queries, func(p Point) string { return percent(p.TailHitRate) }},
-		{"hot set held", first.HotSet > 0, func(p Point) string { return fmt.Sprintf("%d of %d", p.HotSetRetained, p.HotSet) }},
-		{"current set held", first.HotSet > 0, func(p Point) string {
-			return fmt.Sprintf("%d of %d", p.HotSetCurrentRetained, p.HotSetCurrent)
-		}},
-	}
-	for i, queries := range first.PhaseQueries {
-		workings = append(workings, column[Point]{fmt.Sprint("phase ", i), phased && queries > 0, func(p Point) string {
-			return percent(share(p.PhaseHits[i], queries))
-		}})
-	}
-	if recorded && first.TailQueries == first.Queries && first.HotSet == 0 && first.MaxMemoryBytes == 0 {
-		return table(slices.Concat(point, rates), points)
-	}
-	return table(slices.Concat(point, rates), points) + "\n" + table(slices.Concat(point, workings), points)
+	return rates + "\n" + table(points, Point.storeCells)
 }
 
-func semanticTable(points []SemanticPoint) string {
-	count := func(title string, n func(SemanticPoint) int) column[SemanticPoint] {
-		shown := slices.ContainsFunc(points, func(p SemanticPoint) bool { return n(p) > 0 })
-		return column[SemanticPoint]{title, shown, func(p SemanticPoint) string { return strings.TrimPrefix(strconv.Itoa(n(p)), "0") }}
+func (p Point) storeCells() []cell {
+	cells := []cell{
+		{"size", true, p.CacheSize},
+		{"TTL", p.TTL != nil, formatTTL(p.TTL)},
+		{"small evictions", true, p.SmallEvictions},
+		{"main evictions", true, p.MainEvictions},
+		{"promotions", true, p.Promotions},
+		{"ghost hits", true, p.GhostHits},
+		{"entries", true, p.LiveEntries},
+		{"bytes", true, p.LiveMemoryBytes},
+		{"tail hit rate", p.TailQueries < p.Queries, percent(p.TailHitRate)},
+		{"hot set held", p.HotSet > 0, outOf(p.HotSetRetained, p.HotSet)},
+		{"current set held", p.HotSet > 0, outOf(p.HotSetCurrentRetained, p.HotSetCurrent)},
 	}
-	ifJudged := func(p SemanticPoint, rate float64) string {
-		if p.Correct+p.False == 0 {
-			return "unknown"
+	for i, queries := range p.PhaseQueries {
+		cells = append(cells, cell{fmt.Sprint("phase ", i), queries > 0 && p.PhaseQueries[0] < p.Queries, percent(share(p.PhaseHits[i], queries))})
+	}
+	return cells
+}
+
+func (p SemanticPoint) cells() []cell {
+	setting := fmt.Sprint(p.Tau)
+	if p.ErrorTarget > 0 {
+		setting = fmt.Sprintf("target %.4g%%", 100*p.ErrorTarget)
+	}
+	rate, bound := "unknown", "unknown"
+	if p.judged() > 0 {
+		rate, bound = percent(p.FalseHitRate), percent(p.FalseHitUpper)
+	}
+	blankIfZero := func(title string, n int) cell {
+		if n == 0 {
+			return cell{title, false, ""}
 		}
-		return percent(rate)
+		return cell{title, true, n}
 	}
-	return table([]column[SemanticPoint]{
-		{"size", true, func(p SemanticPoint) string { return strconv.Itoa(p.CacheSize) }},
-		{"τ", true, func(p SemanticPoint) string {
-			if p.ErrorTarget > 0 {
-				return fmt.Sprintf("target %.4g%%", 100*p.ErrorTarget)
-			}
-			return fmt.Sprint(p.Tau)
-		}},
-		{"exact", true, func(p SemanticPoint) string { return percent(p.ExactHitRate) }},
-		{"semantic (uplift)", true, func(p SemanticPoint) string { return percent(p.SemanticHitRate) }},
-		{"combined", true, func(p SemanticPoint) string { return percent(p.CombinedHitRate) }},
-		{"net uplift", true, func(p SemanticPoint) string { return percent(p.NetUplift) }},
-		{"false hits", true, func(p SemanticPoint) string { return fmt.Sprintf("%d of %d", p.False, p.Correct+p.False) }},
-		{"false-hit rate", true, func(p SemanticPoint) string { return ifJudged(p, p.FalseHitRate) }},
-		{"95% bound", true, func(p SemanticPoint) string { return ifJudged(p, p.FalseHitUpper) }},
-		count("unjudged", func(p SemanticPoint) int { return p.Unjudged }),
-		count("same query", func(p SemanticPoint) int { return p.Repeats }),
-		count("more hits needed", func(p SemanticPoint) int { return p.HitsNeeded }),
-		count("audited", func(p SemanticPoint) int { return p.Audited }),
-		count("skipped", func(p SemanticPoint) int { return p.Skipped }),
-	}, points)
+	return []cell{
+		{"size", true, p.CacheSize},
+		{"τ", true, setting},
+		{"exact", true, percent(p.ExactHitRate)},
+		{"semantic (uplift)", true, percent(p.SemanticHitRate)},
+		{"combined", true, percent(p.CombinedHitRate)},
+		{"net uplift", true, percent(p.NetUplift)},
+		{"false hits", true, outOf(p.False, p.judged())},
+		{"false-hit rate", true, rate},
+		{"95% bound", true, bound},
+		blankIfZero("unjudged", p.Unjudged),
+		blankIfZero("same query", p.Repeats),
+		blankIfZero("more hits needed", p.HitsNeeded),
+		blankIfZero("audited", p.Audited),
+		blankIfZero("skipped", p.Skipped),
+	}
 }
 
 func formatTTL(ttl *float64) string {
@@ -185,44 +181,53 @@ func formatTTL(ttl *float64) string {
 
 func percent(rate float64) string { return fmt.Sprintf("%.2f%%", 100*rate) }
 
-type column[T any] struct {
-	title string
-	shown bool
-	cell  func(T) string
+func outOf(part, whole int) string { return fmt.Sprintf("%d of %d", part, whole) }
+
+// A cell is one row's value in a column. The column is left out if no row needs it.
+type cell struct {
+	title  string
+	needed bool
+	value  any
 }
 
 // table lays out the rows so that they also line up in a terminal.
-func table[T any](columns []column[T], rows []T) string {
+func table[T any](rows []T, cellsOf func(T) []cell) string {
+	if len(rows) == 0 {
+		return ""
+	}
 	lines := make([]string, 2+len(rows))
-	for _, c := range columns {
-		if !c.shown {
+	for column, first := range cellsOf(rows[0]) {
+		texts := []string{first.title, ""}
+		width := max(3, utf8.RuneCountInString(first.title))
+		needed := false
+		for i, row := range rows {
+			c := cellsOf(row)[column]
+			texts = append(texts, fmt.Sprint(c.value))
+			width = max(width, utf8.RuneCountInString(texts[2+i]))
+			needed = needed || c.needed
+		}
+		if !needed {
 			continue
 		}
-		cells := []string{c.title, ""}
-		width := max(3, len([]rune(c.title)))
-		for i, row := range rows {
-			cells = append(cells, c.cell(row))
-			width = max(width, len([]rune(cells[2+i])))
-		}
-		cells[1] = strings.Repeat("-", width-1) + ":"
-		for i, cell := range cells {
-			lines[i] += fmt.Sprintf("| %*s ", width, cell)
+		texts[1] = strings.Repeat("-", width-1) + ":"
+		for i, text := range texts {
+			lines[i] += fmt.Sprintf("| %*s ", width, text)
 		}
 	}
 	return strings.Join(lines, "|\n") + "|\n"
 }
 
+var markup = regexp.MustCompile("[\\\\`*_[\\]<>|~&#$]")
+
 // escape keeps a user's text from being read as Markdown or HTML.
-func escape(text string) string {
-	var b strings.Builder
-	for _, r := range text {
-		if strings.ContainsRune("\\`*_[]<>|~&#$", r) {
-			b.WriteByte('\\')
-		}
+func escape(text string) string { return markup.ReplaceAllString(oneLine(text), `\$0`) }
+
+// oneLine turns control characters into spaces.
+func oneLine(text string) string {
+	return strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
-			r = ' '
+			return ' '
 		}
-		b.WriteRune(r)
-	}
-	return b.String()
+		return r
+	}, text)
 }

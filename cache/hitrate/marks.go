@@ -44,9 +44,11 @@ var validPairID = regexp.MustCompile(`^p[0-9a-f]{16}$`)
 func ReadMarks(paths ...string) (Marks, error) {
 	marks := Marks{}
 	for _, path := range paths {
-		if n, err := marks.read(path); err != nil {
+		n, err := marks.read(path)
+		if err != nil {
 			return nil, err
-		} else if n == 0 {
+		}
+		if n == 0 {
 			return nil, fmt.Errorf("%s: no pair is marked: put yes or no under %s", path, markColumn)
 		}
 	}
@@ -55,7 +57,8 @@ func ReadMarks(paths ...string) (Marks, error) {
 
 func (m Marks) read(path string) (n int, err error) {
 	_, err = rows.Read(path, rows.Options{Known: []string{markColumn, idColumn}}, func(row rows.Row) error {
-		mark, id := row.Get(markColumn), strings.ToLower(strings.TrimSpace(row.Get(idColumn).String()))
+		mark := row.Get(markColumn)
+		id := strings.ToLower(strings.TrimSpace(row.Get(idColumn).String()))
 		if mark.Exists() && mark.Null() {
 			return nil
 		}

@@ -32,7 +32,7 @@ type Options struct {
 	CaseSensitive bool // keep apart queries that differ only in letter case
 
 	MutationRate float64  // the chance, after each event, that some cluster's answer changes
-	CDCDelay     *float64 // seconds until a change invalidates its entries; nil means never
+	CDCDelay     *float64 // seconds until change data capture invalidates the changed entries; nil means never
 
 	PayloadBytes   int64 // an entry's size; 0 means 21, or 64 as the least with PayloadZipfMax
 	PayloadZipfMax int64 // unless 0, sizes are skewed toward the least, up to this

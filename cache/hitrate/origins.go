@@ -10,7 +10,7 @@ import (
 // hit is semantic if it has the very results, scores included, that another query
 // of its scope got on a miss. So entries from before the run go unnoticed.
 type origins struct {
-	*judge
+	events []event
 	loaded map[origin]int32 // the last event that missed with these results
 	own    map[int32]origin // by key, the results of its last miss
 	hits   []hit

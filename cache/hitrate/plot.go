@@ -50,7 +50,7 @@ func (p *panel) finish() figure.Panel {
 type styles map[string]int32
 
 func (s styles) of(name string, dash figure.Dash) figure.Style {
-	return figure.Style{Color: figure.Color(int(number(s, name))), Dash: dash}
+	return figure.Style{Color: figure.Color(int(intern(s, name))), Dash: dash}
 }
 
 func (r *Report) plotHitRates(w io.Writer) error {
@@ -60,7 +60,8 @@ func (r *Report) plotHitRates(w io.Writer) error {
 		p := newPanel(workload.Name, "cache size (entries)", "hit rate (%)")
 		p.X.Log = true
 		for _, point := range workload.Sweep {
-			size, suffix := float64(point.CacheSize), ""
+			size := float64(point.CacheSize)
+			suffix := ""
 			if point.TTL != nil {
 				suffix = ", TTL " + formatTTL(point.TTL)
 			}
@@ -84,7 +85,7 @@ func (r *Report) plotFrontier(w io.Writer) error {
 			gain.add("measured"+size, styles.of(size, figure.Solid), p.Tau, p.CombinedHitRate)
 			gain.add("exact cache alone"+size, styles.of(size, figure.Dotted), p.Tau, p.CombinedHitRate-p.NetUplift)
 			risk.add("gate", figure.Style{Dash: figure.Dotted}, p.Tau, r.Gates.FalseHitRate)
-			if p.Correct+p.False > 0 {
+			if p.judged() > 0 {
 				gain.add("false hits left out"+size, styles.of(size, figure.DashDotted), p.Tau, p.CombinedHitRate-p.FalseHitRate*p.SemanticHitRate)
 				risk.add("measured"+size, styles.of(size, figure.Solid), p.Tau, p.FalseHitRate)
 				risk.add("95% bound"+size, styles.of(size, figure.Dashed), p.Tau, p.FalseHitUpper)

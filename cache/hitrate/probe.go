@@ -10,11 +10,11 @@ import (
 	"github.com/assay/assay/internal/vec"
 )
 
-// Probe returns, in Markdown, the cosines between the texts of a fixed panel:
+// Probe returns, in Markdown, the cosines between a few fixed texts:
 // pairs that mean the same, near misses, and texts with nothing in common. It
 // is a first look at where an embedder's threshold might lie.
 func Probe(ctx context.Context, embedder embed.Embedder) (string, error) {
-	panel := []string{
+	texts := []string{
 		"reset account password",
 		"how to reset account password",
 		"I forgot my passcode",
@@ -24,23 +24,21 @@ func Probe(ctx context.Context, embedder embed.Embedder) (string, error) {
 		"turn off sync",
 		"migrate a shard to another region",
 	}
-	embedded, err := proxy.EmbedDocuments(ctx, embedder, panel, nil)
+	embedded, err := proxy.EmbedDocuments(ctx, embedder, texts, nil)
 	if err != nil {
 		return "", err
 	}
-	vectors := make([]vec.Vector, len(panel))
+	vectors := make([]vec.Vector, len(texts))
 	for i, d := range embedded {
 		if vectors[i], err = vec.New(d.Vector, len(embedded[0].Vector)); err != nil {
-			return "", fmt.Errorf("text %q: %w", panel[i], err)
+			return "", fmt.Errorf("text %q: %w", texts[i], err)
 		}
 	}
-	columns := []column[int]{{"cosine", true, func(i int) string { return fmt.Sprintf("%d. %s", i+1, panel[i]) }}}
-	rows := make([]int, len(panel))
-	for j := range panel {
-		rows[j] = j
-		columns = append(columns, column[int]{strconv.Itoa(j + 1), true, func(i int) string {
-			return fmt.Sprintf("%.3f", vec.Cosine(vectors[i], vectors[j]))
-		}})
-	}
-	return table(columns, rows), nil
+	return table(embedded, func(d proxy.Document) []cell {
+		cells := []cell{{"cosine", true, fmt.Sprintf("%d. %s", d.ID+1, d.Content)}}
+		for j, other := range vectors {
+			cells = append(cells, cell{strconv.Itoa(j + 1), true, fmt.Sprintf("%.3f", vec.Cosine(vectors[d.ID], other))})
+		}
+		return cells
+	}), nil
 }

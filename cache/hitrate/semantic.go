@@ -45,9 +45,11 @@ type SemanticPoint struct {
 	CombinedHitRate float64 `json:"combined_hit_rate"`
 	FalseHitRate    float64 `json:"false_hit_rate"`  // over the semantic hits that were judged
 	FalseHitUpper   float64 `json:"false_hit_upper"` // its one-sided 95% bound, if hits were independent
-	Uplift          float64 `json:"uplift"`          // SemanticHitRate again
+	Uplift          float64 `json:"uplift"`          // SemanticHitRate again, which overstates the gain
 	NetUplift       float64 `json:"net_uplift"`      // CombinedHitRate less that of the exact store alone
 }
+
+func (p SemanticPoint) judged() int { return p.Correct + p.False }
 
 // setting names the point's threshold or its error target.
 func (p SemanticPoint) setting() string {
@@ -159,7 +161,8 @@ func (r *semanticReplay) embed(ctx context.Context, known vectorCache) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if skips[i] = embed.CheckText(r.opts.Embedder, text) != nil; !skips[i] {
+		skips[i] = embed.CheckText(r.opts.Embedder, text) != nil
+		if !skips[i] {
 			readable = append(readable, text)
 		}
 	}
@@ -168,10 +171,11 @@ func (r *semanticReplay) embed(ctx context.Context, known vectorCache) error {
 	}
 	r.vectors = make([][]float32, len(r.texts))
 	for i, text := range r.texts {
-		if !skips[i] {
-			if r.vectors[i] = known[text]; r.vectors[i] == nil {
-				return fmt.Errorf("query %.80q: the embedder gave it no vector", text)
-			}
+		if skips[i] {
+			continue
+		}
+		if r.vectors[i] = known[text]; r.vectors[i] == nil {
+			return fmt.Errorf("query %.80q: the embedder gave it no vector", text)
 		}
 	}
 	return nil
@@ -227,6 +231,13 @@ func (r semanticReplay) measure(ctx context.Context, p *SemanticPoint) (toMark [
 		_ = exact.Set(e.key, struct{}{})
 	}
 
+	p.Audited = tier.Audit().Audited
+	return r.summarise(p, hits, int(alone.Stats().Hits)), nil
+}
+
+// summarise judges a point's semantic hits, and gives it its rates. hitsAlone
+// are those of an exact store with no semantic tier.
+func (r semanticReplay) summarise(p *SemanticPoint, hits []hit, hitsAlone int) (toMark []pair) {
 	p.SemanticHits = len(hits)
 	if r.recorded { // a query that finds itself says nothing of matching by meaning
 		hits = slices.DeleteFunc(hits, func(h hit) bool { return r.events[h.at].key == r.events[h.from].key })
@@ -236,16 +247,15 @@ func (r semanticReplay) measure(ctx context.Context, p *SemanticPoint) (toMark [
 	p.TTL = r.ttl
 	p.Queries = len(r.events)
 	p.Correct, p.False, p.Unjudged = t.correct, t.wrong, t.unjudged
-	p.Audited = tier.Audit().Audited
 	p.ExactHitRate = share(p.ExactHits, p.Queries)
 	p.SemanticHitRate = share(p.SemanticHits, p.Queries)
 	p.CombinedHitRate = share(p.ExactHits+p.SemanticHits, p.Queries)
 	p.FalseHitRate, p.FalseHitUpper = t.rate(), t.upper()
 	p.Uplift = p.SemanticHitRate
-	p.NetUplift = share(p.ExactHits+p.SemanticHits-int(alone.Stats().Hits), p.Queries)
+	p.NetUplift = share(p.ExactHits+p.SemanticHits-hitsAlone, p.Queries)
 	if r.recorded {
 		p.HitsNeeded = t.needed(r.opts.GateFalseHit)
 		p.DistinctPairs = r.distinctPairs(hits)
 	}
-	return t.toMark, nil
+	return t.toMark
 }

@@ -2,13 +2,10 @@ package hitrate
 
 import (
 	"cmp"
-	"encoding/binary"
 	"math"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/zeebo/blake3"
 
 	"github.com/assay/assay/cache/internal/match"
 	"github.com/assay/assay/cache/trace"
@@ -51,35 +48,40 @@ func newStream(events []trace.Event, caseSensitive bool) *stream {
 		label uint64
 	}
 	s := &stream{events: make([]event, len(events)), keys: map[key]int32{}, results: [][]string{nil}}
-	texts, scopes, clusters := map[string]int32{}, map[scope]int32{}, map[cluster]int32{}
+	texts := map[string]int32{}
+	scopes := map[scope]int32{}
+	clusters := map[cluster]int32{}
 	results := map[string]int32{"": 0}
 	var normalised []string // by text
-	for i, e := range events {
-		logged := cmp.Or(e.Logged, &trace.Logged{})
-		numbered := event{text: number(texts, e.Query), phase: int8(e.Phase), labelled: !e.Unlabelled}
-		if int(numbered.text) == len(s.texts) {
-			s.texts = append(s.texts, e.Query)
-			normalised = append(normalised, match.Key(e.Query, caseSensitive))
+	for i, from := range events {
+		l := logged(from)
+		in := scope{l.Tenant, l.Filter, cmp.Or(l.TopK, match.DefaultTopK)}
+		e := event{text: intern(texts, from.Query), scope: intern(scopes, in), phase: int8(from.Phase), labelled: !from.Unlabelled}
+		if l.Results != nil {
+			e.results = intern(results, "\x00"+strings.Join(l.Results, "\x00"))
 		}
-		in := scope{logged.Tenant, logged.Filter, cmp.Or(logged.TopK, match.DefaultTopK)}
-		if numbered.scope = number(scopes, in); int(numbered.scope) == len(s.scopes) {
+		if len(texts) > len(s.texts) {
+			s.texts = append(s.texts, from.Query)
+			normalised = append(normalised, match.Key(from.Query, caseSensitive))
+		}
+		if len(scopes) > len(s.scopes) {
 			s.scopes = append(s.scopes, in)
 		}
-		if logged.Results != nil {
-			if numbered.results = number(results, "\x00"+strings.Join(logged.Results, "\x00")); int(numbered.results) == len(s.results) {
-				s.results = append(s.results, logged.Results)
-			}
+		if len(results) > len(s.results) {
+			s.results = append(s.results, l.Results)
 		}
-		if !logged.Time.IsZero() {
-			s.times = append(s.times, logged.Time.Sub(events[0].Logged.Time))
+		if !l.Time.IsZero() {
+			s.times = append(s.times, l.Time.Sub(events[0].Logged.Time))
 		}
-		numbered.key = number(s.keys, key{numbered.scope, normalised[numbered.text]})
-		numbered.cluster = number(clusters, cluster{numbered.scope, e.Cluster})
-		s.events[i] = numbered
+		e.key = intern(s.keys, key{e.scope, normalised[e.text]})
+		e.cluster = intern(clusters, cluster{e.scope, from.Cluster})
+		s.events[i] = e
 	}
 	s.clusters = len(clusters)
 	return s
 }
+
+func logged(e trace.Event) trace.Logged { return *cmp.Or(e.Logged, &trace.Logged{}) }
 
 // head returns the stream of the first n events, or of all if n is 0.
 func (s *stream) head(n int) *stream {
@@ -105,34 +107,12 @@ func (s *stream) overlaps(a, b int32, least float64) bool {
 	return a == b || match.Overlap(s.results[a], s.results[b]) >= least
 }
 
-func number[K comparable](numbers map[K]int32, key K) int32 {
+// intern numbers keys from 0, in order of first appearance.
+func intern[K comparable](numbers map[K]int32, key K) int32 {
 	n, ok := numbers[key]
 	if !ok {
 		n = int32(len(numbers))
 		numbers[key] = n
 	}
 	return n
-}
-
-// payloadRange gives the sizes that were asked for, or zeros.
-func (o Options) payloadRange() (least, most int64) {
-	if o.PayloadZipfMax != 0 {
-		return cmp.Or(o.PayloadBytes, 64), o.PayloadZipfMax
-	}
-	return o.PayloadBytes, o.PayloadBytes
-}
-
-// payload returns the size of a query's answer, which depends on its hash alone.
-func (o Options) payload(query string) int64 {
-	least, most := o.payloadRange()
-	least = cmp.Or(least, 21)
-	if most <= least && !o.Elephants {
-		return least
-	}
-	sum := blake3.Sum256([]byte(query))
-	if o.Elephants && sum[8]%100 == 0 {
-		return o.ElephantBytes
-	}
-	u := float64(binary.LittleEndian.Uint64(sum[:])) / math.MaxUint64
-	return least + int64(u*u*u*float64(max(0, most-least)))
 }

@@ -1,13 +1,16 @@
 package hitrate
 
 import (
+	"cmp"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"math"
 	"runtime"
 	"sync"
 	"time"
 
+	"github.com/zeebo/blake3"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/assay/assay/cache"
@@ -34,15 +37,18 @@ type Point struct {
 	OptimalHitRate  float64 `json:"optimal_hit_rate"`
 	SemanticCeiling float64 `json:"semantic_ceiling_rate"` // found no entry, though the cluster had been set
 
-	MeanLatencyMs        float64 `json:"mean_latency_ms"` // these four are modelled
+	// These are modelled as conproxy does, which charges for a lookup even without a cache.
+	MeanLatencyMs        float64 `json:"mean_latency_ms"`
 	MeanLatencyNoCacheMs float64 `json:"mean_latency_no_cache_ms"`
 	LatencySavedPct      float64 `json:"latency_saved_pct"`
 	USDSavedPerThousand  float64 `json:"usd_saved_per_1k_queries"`
 
+	// These repeat the options, and are 0 where those are.
 	MaxMemoryBytes int64 `json:"max_memory_bytes"`
 	PayloadMin     int64 `json:"payload_min"`
 	PayloadMax     int64 `json:"payload_max"`
 
+	// The store's [cache.Stats] at the end.
 	SmallEvictions  int64 `json:"small_evictions"`
 	MainEvictions   int64 `json:"main_evictions"`
 	Promotions      int64 `json:"promotions"`
@@ -50,10 +56,12 @@ type Point struct {
 	LiveEntries     int   `json:"live_entries"`
 	LiveMemoryBytes int64 `json:"live_memory_bytes"` // of payloads
 
+	// The tail is the events after [Options.WarmupFrac].
 	TailQueries int     `json:"tail_queries"`
 	TailHits    int     `json:"tail_hits"`
 	TailHitRate float64 `json:"tail_hit_rate"`
 
+	// How many of the first [Options.HotSet] ids, and of the last ("current"), are held at the end.
 	HotSet                int `json:"hot_set_n"`
 	HotSetRetained        int `json:"hot_set_retained"`
 	HotSetCurrent         int `json:"hot_set_current_n"`
@@ -103,10 +111,9 @@ func sweep(ctx context.Context, s *stream, opts Options, mutations *xorshift.Ran
 	ttls := s.ttls(opts.TTLs)
 	points := make([]Point, len(opts.CacheSizes)*len(ttls))
 	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(runtime.GOMAXPROCS(0))
 	if opts.MutationRate > 0 {
 		group.SetLimit(1) // the points draw their mutations from one generator, in turn
-	} else {
-		group.SetLimit(runtime.GOMAXPROCS(0))
 	}
 	for i, size := range opts.CacheSizes {
 		optimum := sync.OnceValue(func() float64 { return share(optimalHits(s, size), len(s.events)) })
@@ -147,7 +154,7 @@ func (s *stream) ttls(wanted []float64) (ttls []*float64) {
 	return append(ttls, new(math.Ceil(span/86_400)*86_400))
 }
 
-// lifetime is 0, which to a cache means for ever, only for no TTL.
+// lifetime converts a TTL. To a cache 0 means for ever, so a TTL of 0 becomes a nanosecond.
 func lifetime(ttl *float64) time.Duration {
 	if ttl == nil {
 		return 0
@@ -284,15 +291,38 @@ func (r *replay) play(ctx context.Context, c exactCache, mutations *xorshift.Ran
 }
 
 func (p *Point) count(phase int8, hit, tail bool) {
-	hits := 0
-	if hit {
-		hits = 1
-	}
-	p.ExactHits += hits
 	p.PhaseQueries[phase]++
-	p.PhaseHits[phase] += hits
 	if tail {
 		p.TailQueries++
-		p.TailHits += hits
 	}
+	if hit {
+		p.ExactHits++
+		p.PhaseHits[phase]++
+	}
+	if hit && tail {
+		p.TailHits++
+	}
+}
+
+// payloadRange gives the sizes that were asked for, or zeros.
+func (o Options) payloadRange() (least, most int64) {
+	if o.PayloadZipfMax != 0 {
+		return cmp.Or(o.PayloadBytes, 64), o.PayloadZipfMax
+	}
+	return o.PayloadBytes, o.PayloadBytes
+}
+
+// payload returns the size of a query's answer, which depends on its hash alone.
+func (o Options) payload(query string) int64 {
+	least, most := o.payloadRange()
+	least = cmp.Or(least, 21)
+	if most <= least && !o.Elephants {
+		return least
+	}
+	sum := blake3.Sum256([]byte(query))
+	if o.Elephants && sum[8]%100 == 0 {
+		return o.ElephantBytes
+	}
+	u := float64(binary.LittleEndian.Uint64(sum[:])) / math.MaxUint64
+	return least + int64(u*u*u*float64(max(0, most-least)))
 }
