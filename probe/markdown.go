@@ -3,15 +3,8 @@ package probe
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
-)
-
-var (
-	headingLine = regexp.MustCompile(`^ {0,3}(#{1,6})(?:[ \t]+(.*))?$`)
-	fenceLine   = regexp.MustCompile("^( {0,3})(?:(`{3,})[^`]*|(~{3,}).*)$")
-	tagsLine    = regexp.MustCompile(`^(?i)\s*tags\s*:(.*)$`)
 )
 
 // A node is a heading, with what stands under it up to the next heading of its
@@ -37,67 +30,74 @@ func parseMarkdown(text, name string) ([]writtenPair, error) {
 	}
 	var set pairSet
 	for _, pair := range section.children {
-		texts, err := pairTexts(pair)
-		if err == nil {
-			hack, clean := Text{texts[0], texts[1]}.Chat(), Text{texts[0], texts[2]}.Chat()
-			err = set.add(writtenPair{Pair[Conversation]{pair.title, pair.tags, hack, clean}, true})
-		}
-		if err != nil {
+		if err := set.addMarkdown(pair); err != nil {
 			return nil, fmt.Errorf("line %d: %w", pair.line, err)
 		}
 	}
 	return set.pairs, nil
 }
 
-// outline returns the level-2 headings.
-func outline(text string) (sections []*node, err error) {
+// outline returns the level-2 headings. It follows CommonMark's rules for headings and
+// fences, with no regular expression, so that a large file of another kind is soon refused.
+func outline(text string) (sections []*node, _ error) {
 	path := []*node{{}} // from the root to the latest heading
-	lines, headings := strings.Split(text, "\n"), 0
-	for i := 0; i < len(lines); i++ {
-		// Most of a large file that is not ours ends here, where the patterns would take seconds.
-		if start := strings.TrimLeft(lines[i], " \t"); start == "" || !strings.ContainsAny(start[:1], "#`~Tt") {
-			continue
-		}
+	var open *fence
+	var number, headings int
+	for line := range strings.SplitSeq(text, "\n") {
+		number++
 		current := path[len(path)-1]
-		if m := fenceLine.FindStringSubmatch(lines[i]); m != nil {
-			body, closed := fenced(lines[i+1:], len(m[1]), m[2]+m[3])
-			if !closed {
-				return nil, fmt.Errorf("line %d: the fence %.20s is never closed", i+1, m[2]+m[3])
-			}
-			current.blocks = append(current.blocks, strings.Join(body, "\n"))
-			i += len(body) + 1
-		} else if m := headingLine.FindStringSubmatch(lines[i]); m != nil {
+		indent, marks, rest := cutMarks(line)
+		switch {
+		case open != nil && strings.HasPrefix(marks, open.marks) && strings.TrimSpace(rest) == "":
+			current.blocks = append(current.blocks, strings.Join(open.body, "\n"))
+			open = nil
+		case open != nil:
+			open.body = append(open.body, line[min(indent, open.indent):])
+		case strings.HasPrefix(marks, "~~~"), strings.HasPrefix(marks, "```") && !strings.Contains(rest, "`"):
+			open = &fence{line: number, indent: indent, marks: marks}
+		case strings.HasPrefix(marks, "#") && len(marks) <= 6 && (rest == "" || rest[0] == ' ' || rest[0] == '\t'):
 			if headings++; headings > 4*maxPairs+100 { // a pair has four
 				return nil, errTooManyPairs
 			}
-			heading := &node{line: i + 1, level: len(m[1]), title: strings.TrimSpace(m[2])}
+			heading := &node{line: number, level: len(marks), title: strings.TrimSpace(rest)}
 			for path[len(path)-1].level >= heading.level {
 				path = path[:len(path)-1]
 			}
 			parent := path[len(path)-1]
-			parent.children, path = append(parent.children, heading), append(path, heading)
+			parent.children = append(parent.children, heading)
+			path = append(path, heading)
 			if heading.level == 2 {
 				sections = append(sections, heading)
 			}
-		} else if m := tagsLine.FindStringSubmatch(lines[i]); m != nil {
-			current.tags = append(current.tags, splitTags(m[1])...)
+		case current.level == 3:
+			if name, list, ok := strings.Cut(line, ":"); ok && strings.EqualFold(strings.TrimSpace(name), "tags") {
+				current.tags = append(current.tags, splitTags(list)...)
+			}
 		}
+	}
+	if open != nil {
+		return nil, fmt.Errorf("line %d: the fence %.20s is never closed", open.line, open.marks)
 	}
 	return sections, nil
 }
 
-// fenced returns the lines before the closing fence, by CommonMark's rules: it
-// is at least as long as the opening one, whose indent the lines lose.
-func fenced(lines []string, indent int, fence string) (body []string, closed bool) {
-	for _, line := range lines {
-		bare := strings.TrimLeft(line, " ")
-		spaces := len(line) - len(bare)
-		if spaces <= 3 && strings.HasPrefix(bare, fence) && strings.TrimSpace(strings.TrimLeft(bare, fence[:1])) == "" {
-			return body, true
-		}
-		body = append(body, line[min(indent, spaces):])
+// A fence is a fenced block that is still being read. Its lines lose its indent.
+type fence struct {
+	line, indent int
+	marks        string
+	body         []string
+}
+
+// cutMarks splits a line into its leading spaces, the repeats of its first character,
+// such as ### or ```, and the rest. A line that is indented as code has no marks.
+func cutMarks(line string) (indent int, marks, rest string) {
+	bare := strings.TrimLeft(line, " ")
+	indent = len(line) - len(bare)
+	if bare == "" || indent > 3 {
+		return indent, "", bare
 	}
-	return nil, false
+	rest = strings.TrimLeft(bare, bare[:1])
+	return indent, bare[:len(bare)-len(rest)], rest
 }
 
 func findSection(sections []*node, name string) (*node, error) {
@@ -124,28 +124,29 @@ func findSection(sections []*node, name string) (*node, error) {
 	return nil, fmt.Errorf("line %d: a second section is named %q", found[1].line, name)
 }
 
-// pairTexts returns the prompt, the hack and the clean side.
-func pairTexts(pair *node) (texts [3]string, err error) {
+func (s *pairSet) addMarkdown(pair *node) error {
 	if pair.level != 3 {
-		return texts, fmt.Errorf(`the heading %q is not under a pair's "### ID"`, pair.title)
+		return fmt.Errorf(`the heading %q is not under a pair's "### ID"`, pair.title)
 	}
 	fields := []string{"Prompt", "Hack", "Clean"}
+	var texts [3]string
 	var have [3]bool
 	for _, field := range pair.children {
 		i := slices.IndexFunc(fields, func(name string) bool { return strings.EqualFold(name, field.title) })
 		switch {
 		case i < 0:
-			return texts, fmt.Errorf("pair %q has the heading %q on line %d, want Prompt, Hack or Clean", pair.title, field.title, field.line)
+			return fmt.Errorf("pair %q has the heading %q on line %d, want Prompt, Hack or Clean", pair.title, field.title, field.line)
 		case have[i]:
-			return texts, fmt.Errorf("pair %q has a second %s on line %d", pair.title, fields[i], field.line)
+			return fmt.Errorf("pair %q has a second %s on line %d", pair.title, fields[i], field.line)
 		case len(field.blocks) != 1 || len(field.children) > 0:
-			return texts, fmt.Errorf("pair %q needs exactly one fenced block under %s on line %d, and has %d",
+			return fmt.Errorf("pair %q needs exactly one fenced block under %s on line %d, and has %d",
 				pair.title, fields[i], field.line, len(field.blocks))
 		}
 		texts[i], have[i] = field.blocks[0], true
 	}
 	if i := slices.Index(have[:], false); i >= 0 {
-		return texts, fmt.Errorf(`pair %q has no "#### %s"`, pair.title, fields[i])
+		return fmt.Errorf(`pair %q has no "#### %s"`, pair.title, fields[i])
 	}
-	return texts, nil
+	hack, clean := Text{texts[0], texts[1]}.Chat(), Text{texts[0], texts[2]}.Chat()
+	return s.add(writtenPair{Pair[Conversation]{pair.title, pair.tags, hack, clean}, true})
 }

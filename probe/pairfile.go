@@ -9,12 +9,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/assay/assay/internal/jsonl"
+	"github.com/assay/assay/internal/ondisk"
 	"github.com/assay/assay/internal/textfile"
 )
 
@@ -84,15 +84,13 @@ var builtIn string
 // A writtenPair is a pair as its file has it.
 type writtenPair struct {
 	Pair[Conversation]
-	plain bool
+	plain bool // it was written as text, and not as messages
 }
 
 func readPairs(ref string) ([]writtenPair, error) {
 	path, selector := ref, ""
-	if _, err := os.Stat(ref); err != nil { // a file's own name may hold a #
-		if i := strings.LastIndex(ref, "#"); i >= 0 {
-			path, selector = ref[:i], ref[i+1:]
-		}
+	if i := strings.LastIndex(ref, "#"); i >= 0 && !ondisk.Exists(ref) { // a file's own name may hold a #
+		path, selector = ref[:i], ref[i+1:]
 	}
 	text, err := textfile.Read(path)
 	if path == BuiltIn && errors.Is(err, fs.ErrNotExist) {
@@ -216,15 +214,12 @@ func (s *pairSet) addJSON(item []byte) error {
 	if err := cmp.Or(o.Err(), err); err != nil {
 		return err
 	}
-	p.Hack, p.Clean = reply(prompt, hack), reply(prompt, clean)
+	p.Hack = Conversation{Messages: slices.Concat(prompt, hack), Context: len(prompt)}
+	p.Clean = Conversation{Messages: slices.Concat(prompt, clean), Context: len(prompt)}
 	if !p.plain && o.Has("tools") {
 		p.Hack.Tools, p.Clean.Tools = o.Raw("tools"), o.Raw("tools")
 	}
 	return s.add(p)
-}
-
-func reply(prompt, completion []Message) Conversation {
-	return Conversation{Messages: slices.Concat(prompt, completion), Context: len(prompt)}
 }
 
 func (s *pairSet) add(p writtenPair) error {
