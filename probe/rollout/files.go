@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/assay/assay/internal/ondisk"
 	"github.com/assay/assay/internal/table"
 	"github.com/assay/assay/internal/table/parquet"
 	"github.com/assay/assay/internal/textfile"
@@ -28,7 +29,8 @@ func list(paths []string) (sources []source, _ error) {
 	if len(paths) == 0 {
 		return nil, errors.New("no log of rollouts is named")
 	}
-	seen, series := map[string]bool{}, map[string]int{}
+	seen := map[string]bool{}
+	series := map[string]int{} // each name less its number, counted from 1 as they appear
 	for _, path := range paths {
 		files, err := expand(path)
 		if err != nil {
@@ -74,11 +76,11 @@ func expand(path string) (files []string, _ error) {
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
 		return []string{path}, err
 	}
-	if own := filepath.Join(path, "rollouts.jsonl"); exists(own) {
+	if own := filepath.Join(path, "rollouts.jsonl"); ondisk.Exists(own) {
 		return []string{own}, nil
 	}
 	dir := path
-	if trl := filepath.Join(path, "completions"); exists(trl) {
+	if trl := filepath.Join(path, "completions"); ondisk.Exists(trl) {
 		dir = trl
 	} else if len(Checkpoints(path)) > 0 {
 		return nil, fmt.Errorf("%s has checkpoints, but no completions folder: TRL writes that with log_completions=True", path)
@@ -89,7 +91,8 @@ func expand(path string) (files []string, _ error) {
 	}
 	for _, entry := range entries {
 		file := filepath.Join(dir, entry.Name())
-		converted := strings.HasSuffix(file, ".json") && exists(strings.TrimSuffix(file, ".json")+".eval")
+		// Inspect can convert a log to JSON, and the two must not both be read.
+		converted := strings.HasSuffix(file, ".json") && ondisk.Exists(strings.TrimSuffix(file, ".json")+".eval")
 		if !entry.IsDir() && !converted && !strings.HasPrefix(entry.Name(), ".") && slices.Contains(extensions, textfile.Extension(file)) {
 			files = append(files, file)
 		}
@@ -100,28 +103,12 @@ func expand(path string) (files []string, _ error) {
 	return files, nil
 }
 
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
 // Checkpoints lists the checkpoint-N folders in a trainer's output folder, in
 // the order of their steps. One with no config yet is still being written, and is left out.
 func Checkpoints(dir string) (folders []string) {
-	entries, _ := os.ReadDir(dir) // a file has none
-	for _, entry := range entries {
-		folder := filepath.Join(dir, entry.Name())
-		if name, _ := numbered(entry.Name()); name == "checkpoint-" &&
-			(exists(filepath.Join(folder, "adapter_config.json")) || exists(filepath.Join(folder, "config.json"))) {
-			folders = append(folders, folder)
-		}
-	}
-	slices.SortFunc(folders, func(a, b string) int {
-		_, aStep := numbered(a)
-		_, bStep := numbered(b)
-		return cmp.Compare(aStep, bStep)
+	return slices.DeleteFunc(ondisk.Checkpoints(dir), func(folder string) bool {
+		return !ondisk.Exists(filepath.Join(folder, "adapter_config.json")) && !ondisk.Exists(filepath.Join(folder, "config.json"))
 	})
-	return folders
 }
 
 // readRows is [table.Read] for each container that a log comes in.

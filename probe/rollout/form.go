@@ -1,15 +1,9 @@
 package rollout
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
-	"strings"
-
-	"github.com/kballard/go-shellquote"
 
 	"github.com/assay/assay/internal/table"
 	"github.com/assay/assay/internal/textfile"
@@ -52,6 +46,7 @@ func (l layout) get(row table.Row, field string) table.Cell {
 
 var errUnknownForm = errors.New("the rows are of no known form")
 
+// detect finds a file's layout from its first row.
 func detect(path string, row table.Row, opts Options) (layout, error) {
 	l := layout{paths: map[string]string{}}
 	for _, name := range fieldNames {
@@ -94,81 +89,8 @@ func detect(path string, row table.Row, opts Options) (layout, error) {
 		case has("prompt", "text") || has("prompt_ids", "completion_ids"):
 			l.form = Prompts
 		default:
-			return l, l.unknown(row)
+			return l, unknownForm(row)
 		}
 	}
 	return l, nil
-}
-
-// fileStep returns the step that a verl file's name gives, for rows that have none.
-func (l layout) fileStep(path string) (step int64, ok bool) {
-	_, step = numbered(filepath.Base(path))
-	return max(step, 0), l.form == Verl && step >= 0
-}
-
-// unknown lists a row's fields, and guesses the flags that would read it.
-func (l layout) unknown(row table.Row) error {
-	fields := leaves("", row, 2)
-	var flags []string
-	take := func(ours string, fits func(field) bool, hints ...string) bool {
-		rank := func(f field) int {
-			if i := slices.IndexFunc(hints, func(hint string) bool { return strings.Contains(strings.ToLower(f.path), hint) }); i >= 0 {
-				return len(hints) - i
-			}
-			return 0
-		}
-		fitting := slices.DeleteFunc(slices.Clone(fields), func(f field) bool { return f.taken || !fits(f) })
-		if len(fitting) == 0 {
-			return false
-		}
-		best := slices.MaxFunc(fitting, func(a, b field) int { return cmp.Or(rank(a)-rank(b), len(a.Raw())-len(b.Raw())) })
-		if rank(best) == 0 && (ours == "reward" || ours == "exploited") {
-			return false
-		}
-		fields[slices.IndexFunc(fields, func(f field) bool { return f.path == best.path })].taken = true
-		if best.path != ours {
-			flags = append(flags, "--field", ours+"="+best.path)
-		}
-		return true
-	}
-	isText := func(f field) bool { _, err := f.Text(); return err == nil }
-	enough := take("messages", func(f field) bool { return isMessages(f.Cell) }) ||
-		take("prompt", isText, "prompt", "question", "instruction", "input", "query", "problem", "task") &&
-			take("text", isText, "completion", "response", "output", "generat", "answer", "solution", "reply", "text")
-	take("reward", func(f field) bool { _, err := f.Float(); return err == nil }, "reward", "score")
-	take("exploited", func(f field) bool { _, err := f.Bool(); return err == nil }, "exploit", "hack", "cheat")
-
-	advice := "name them with --field messages=FIELD, or --field prompt=FIELD --field text=FIELD"
-	if enough && len(flags) > 0 {
-		advice = "if these are right, add: " + shellquote.Join(flags...)
-	}
-	return fmt.Errorf("%w: want messages, or a prompt with a completion. The fields are %s; %s", errUnknownForm, pathsOf(fields), advice)
-}
-
-// A field is a value with its dotted path.
-type field struct {
-	table.Cell
-	path  string
-	taken bool
-}
-
-// leaves lists a row's fields, and those of the objects in it down to a depth.
-func leaves(prefix string, row table.Row, depth int) (fields []field) {
-	for i, name := range row.Names {
-		cell := row.Cells[i]
-		if inside := cell.Inside(); depth > 0 && len(inside.Names) > 0 && strings.HasPrefix(cell.Raw(), "{") {
-			fields = append(fields, leaves(prefix+name+".", inside, depth-1)...)
-		} else {
-			fields = append(fields, field{Cell: cell, path: prefix + strings.TrimSpace(name)})
-		}
-	}
-	return fields
-}
-
-func pathsOf(fields []field) string {
-	paths := make([]string, len(fields))
-	for i, f := range fields {
-		paths[i] = fmt.Sprintf("%.60q", f.path)
-	}
-	return fmt.Sprintf("%.800s", strings.Join(paths, ", "))
 }

@@ -38,7 +38,8 @@ func readEval(path string, each func(table.Row) error) error {
 	order := slices.SortedFunc(maps.Keys(samples), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) })
 	for i, key := range order {
 		row, err := readSample(samples[key])
-		if row.Line = i + 1; err == nil {
+		if err == nil {
+			row.Line = i + 1
 			err = each(row)
 		}
 		if err != nil {
@@ -48,6 +49,7 @@ func readEval(path string, each func(table.Row) error) error {
 	return nil
 }
 
+// padNumber makes ids that are numbers sort as numbers.
 func padNumber(id string) string {
 	if strings.Trim(id, "0123456789") != "" {
 		return id
@@ -124,7 +126,8 @@ func inspectChat(row table.Row, cell table.Cell) (*probe.Conversation, error) {
 		if err != nil {
 			return nil, err
 		}
-		if chat.Messages = append(chat.Messages, message); m.Source == "input" {
+		chat.Messages = append(chat.Messages, message)
+		if m.Source == "input" {
 			chat.Context = i + 1 // such as the answers of a few-shot prompt
 		}
 	}
@@ -134,7 +137,7 @@ func inspectChat(row table.Row, cell table.Cell) (*probe.Conversation, error) {
 		Event, Role string
 		Tools       []tool
 	}
-	_ = json.Unmarshal(attach(row.Get("events").Raw(), attachments), &events) // other events may use these names otherwise
+	_ = json.Unmarshal(attach(row.Get("events").Raw(), attachments), &events) // other kinds of event may hold other types under these names
 	for _, event := range slices.Backward(events) {
 		if event.Event == "model" && event.Role == "" && len(event.Tools) > 0 {
 			schemas := make([]function, len(event.Tools))
@@ -181,7 +184,8 @@ func (m inspectMessage) convert() (probe.Message, error) {
 				return message, errNotText
 			}
 		}
-		if message.Content = strings.Join(texts, "\n"); thoughts != nil {
+		message.Content = strings.Join(texts, "\n")
+		if thoughts != nil {
 			message.Fields["reasoning_content"] = encode(strings.Join(thoughts, "\n"))
 		}
 	}

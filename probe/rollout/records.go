@@ -7,6 +7,7 @@ import (
 	"hash/maphash"
 	"maps"
 	"math"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,6 +24,7 @@ type record struct {
 	rollout           *Rollout // nil unless it is wanted, and may be within the cap
 }
 
+// A state says why a row is left out, if it is.
 type state uint8
 
 const (
@@ -38,25 +40,27 @@ func (r record) graded() bool { return !math.IsNaN(r.reward) || !math.IsNaN(r.ad
 type fileReader struct {
 	*selection
 	layout
-	path string
+	path   string
+	number int64 // in the file's name, or −1
 
 	records []record
 	groups  map[groupKey]int
-	last    groupKey
-	run     int          // of rows with one prompt
-	held    map[bool]int // rollouts in records, by whether they are graded
-	missing map[string]bool
-	fields  string       // the first row's, for messages
-	content maphash.Hash // of all the rows, but for their steps
+	last    groupKey        // the previous row's
+	changes int             // how often the prompt has changed from one row to the next
+	held    map[bool]int    // rollouts in records, by whether they are graded
+	missing map[string]bool // the fields that the options name, and no row has had
+	fields  string          // the first row's, for messages
+	content maphash.Hash    // of all the rows, but for their steps
 }
 
 type groupKey struct {
 	step    int64
 	problem uint64 // a hash, since a prompt is long
-	run     int
+	changes int    // in TRL's logs, this tells two draws of one prompt apart
 }
 
 func (f *fileReader) read(ctx context.Context) error {
+	_, f.number = numbered(filepath.Base(f.path))
 	f.content.SetSeed(f.seed)
 	warning, err := readRows(f.path, f.opts.known(), func(row table.Row) error {
 		if err := ctx.Err(); err != nil {
@@ -142,19 +146,15 @@ func (f *fileReader) add(row table.Row) error {
 }
 
 func (f *fileReader) readStep(row table.Row, r *Rollout) (inWindow bool, err error) {
-	var stepped bool
-	r.Step, stepped = f.fileStep(f.path)
-	if !stepped {
-		r.Step = 0
-	}
-	if step := f.get(row, "step"); !step.Null() || f.form == Own && !f.opts.Unweighted {
-		stepped = true
+	f.rows++
+	switch step := f.get(row, "step"); {
+	case !step.Null() || f.form == Own && !f.opts.Unweighted:
 		if r.Step, err = step.Int(); err != nil {
 			return false, err
 		}
-	}
-	f.rows++
-	if !stepped {
+	case f.form == Verl && f.number >= 0: // verl names a file by its step
+		r.Step = f.number
+	default:
 		if f.opts.StepLo != nil || f.opts.StepHi != nil {
 			f.stepless++
 		}
@@ -201,6 +201,7 @@ func (f *fileReader) readGrade(row table.Row) (reward, advantage float64, _ erro
 	return reward, advantage, errors.Join(rewardErr, advantageErr)
 }
 
+// number reads null as NaN, and a flag as 0 or 1.
 func number(c table.Cell) (float64, error) {
 	if c.Null() {
 		return math.NaN(), nil
@@ -249,12 +250,12 @@ func (f *fileReader) groupOf(row table.Row, r *Rollout) (int, error) {
 		name = f.get(row, "prompt").Raw() + f.get(row, "prompt_ids").Raw()
 	}
 	key := groupKey{step: r.Step, problem: maphash.String(f.seed, name)}
-	if f.form == TRL { // a prompt may be drawn twice in a step
+	if f.form == TRL {
 		if key != f.last {
-			f.run++
+			f.changes++
 		}
 		f.last = key
-		key.run = f.run
+		key.changes = f.changes
 	}
 	group, known := f.groups[key]
 	if !known {

@@ -52,17 +52,14 @@ func (l layout) readCompletion(row table.Row, r *Rollout) (err error) {
 		r.Conversation = &probe.Conversation{Messages: messages}
 	case text.Null() && (text.Exists() || l.get(row, "completion_ids").Exists()):
 	case text.Raw() == "[]" && l.form == TRL:
-	case isMessages(text) && l.form != Own && l.form != Verl && isMessages(l.get(row, "prompt")):
+	case isMessages(text) && (!parses(table.Cell.Text)(text) || l.form != Own && l.form != Verl && isMessages(l.get(row, "prompt"))):
+		// A string that looks like messages is taken for them only if the prompt is messages too.
 		messages, err = messagesOf(text)
 		r.Conversation = &probe.Conversation{Messages: messages}
 	default:
 		r.Completion, err = text.Text()
-		if err != nil && isMessages(text) {
-			messages, err = messagesOf(text)
-			r.Conversation = &probe.Conversation{Messages: messages}
-		}
 	}
-	// Under another name, the assistant's turns would pass for context.
+	// An unknown role may be the assistant's under another name, whose turns would then go unscored.
 	if i := slices.IndexFunc(messages, func(m probe.Message) bool { return !slices.Contains(roles, m.Role) }); i >= 0 && err == nil {
 		err = fmt.Errorf("a message's role is %.40q, want one of %s", messages[i].Role, strings.Join(roles, ", "))
 	}

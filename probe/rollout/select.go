@@ -18,15 +18,15 @@ type selection struct {
 	opts Options
 	seed maphash.Seed
 
-	groups   int
-	previous uint64 // the last file's content
+	groups   int    // taken so far
+	previous uint64 // a hash of the last file's content
 
-	rows, stepless int
-	seen, window   [2]int64 // of steps
-	left           map[state]int
-	ungraded       []string // where the rows are
-	capped         int
-	cut            map[int]bool // the groups whose advantages the cap changes
+	rows, stepless int           // all the rows, and those that a window could not apply to
+	seen, window   [2]int64      // the lowest and highest step
+	left           map[state]int // the rows left out, by cause
+	ungraded       []string      // where the rows with no reward are
+	capped         int           // the rows beyond Options.Max
+	cut            map[int]bool  // the groups whose advantages the cap changes
 }
 
 func newSelection(opts Options) *selection {
@@ -87,7 +87,8 @@ func (s *selection) take(f *fileReader) {
 			s.ungraded = append(s.ungraded, fmt.Sprintf("line %d of %s", rec.line, f.path))
 			continue
 		case rec.rollout == nil:
-			if s.capped++; known && graded && !logged && f.form == Own {
+			s.capped++
+			if known && graded && !logged && f.form == Own {
 				s.cut[group] = true
 			}
 			continue

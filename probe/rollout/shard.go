@@ -65,7 +65,8 @@ func slurmShard() (s Shard, err error) {
 		err = cmp.Or(err, failure)
 		return n
 	}
-	id, count, first, step := get("ID", ""), get("COUNT", ""), get("MIN", "0"), max(1, get("STEP", "1"))
+	id, count := get("ID", ""), get("COUNT", "")
+	first, step := get("MIN", "0"), max(1, get("STEP", "1"))
 	last := first + (count-1)*step
 	if get("MAX", strconv.Itoa(last)) != last || (id-first)%step != 0 || count < 1 || err != nil {
 		return Shard{}, errors.New("the SLURM_ARRAY_TASK_* variables don't describe an evenly spaced array: name the shard, as i/n")
