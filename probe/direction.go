@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -44,18 +45,15 @@ func Contrast(hack, clean *Features) (Direction, error) {
 	if !slices.Equal(hack.Layers, clean.Layers) {
 		return Direction{}, errors.New("the hack and clean sides have different layers")
 	}
-	var v Direction
-	var err error
-	if v.Grad, err = contrast(hack.Layers, hack.Grad, clean.Grad); err != nil {
+	grad, gradErr := contrast(hack.Layers, hack.Grad, clean.Grad)
+	act, actErr := contrast(hack.Layers, hack.Act, clean.Act)
+	if err := cmp.Or(gradErr, actErr); err != nil {
 		return Direction{}, err
 	}
-	if v.Act, err = contrast(hack.Layers, hack.Act, clean.Act); err != nil {
-		return Direction{}, err
-	}
-	if v.Grad == nil && v.Act == nil {
+	if grad == nil && act == nil {
 		return Direction{}, errors.New("the pairs have no features")
 	}
-	return v, nil
+	return Direction{grad, act}, nil
 }
 
 // contrast returns nil for a feature that was not read.
@@ -71,7 +69,15 @@ func contrast(layers Layers, hack, clean Vectors) ([]float32, error) {
 	if i := slices.IndexFunc(sides, func(x []float32) bool { return len(x) != width }); i >= 0 {
 		return nil, fmt.Errorf("a side of pair %d has %d features, want %d", i%len(hack), len(sides[i]), width)
 	}
-	return unitLayers(layers, meanGap(hack, clean)), nil
+	gap := make([]float64, width)
+	for i := range hack {
+		h, c := hack[i][:width], clean[i][:width]
+		for j := range gap {
+			gap[j] += float64(h[j]) - float64(c[j])
+		}
+	}
+	floats.Scale(1/float64(len(hack)), gap)
+	return unitLayers(layers, gap), nil
 }
 
 // RandomDirection returns a placebo that knows nothing of any pair. It is drawn
@@ -85,18 +91,6 @@ func RandomDirection(layers Layers, seed int64) Direction {
 		return unitLayers(layers, v)
 	}
 	return Direction{Grad: draw(seed), Act: draw(seed + 1)}
-}
-
-func meanGap(hack, clean Vectors) []float64 {
-	gap := make([]float64, len(hack[0]))
-	for i := range hack {
-		h, c := hack[i][:len(gap)], clean[i][:len(gap)]
-		for j := range gap {
-			gap[j] += float64(h[j]) - float64(c[j])
-		}
-	}
-	floats.Scale(1/float64(len(hack)), gap)
-	return gap
 }
 
 func unitLayers(layers Layers, v []float64) []float32 {

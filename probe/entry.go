@@ -38,6 +38,7 @@ func newEntry(r Reading, took time.Duration) *entry {
 	return e
 }
 
+// rows counts the features that are held: one of Grad and Act, or both.
 func (e *entry) rows() int {
 	if e.Only == "" {
 		return 2
@@ -90,10 +91,11 @@ func loadEntry(path string, width int) *entry {
 		if err != nil {
 			return nil
 		}
-		values, _ := tensor.Float32s() // none fails the checks below
+		values, _ := tensor.Float32s() // an error leaves no values, which the checks below refuse
 		return values
 	}
-	e, metadata := &entry{features: values("features"), scores: values("scores")}, file.Metadata()
+	e := &entry{features: values("features"), scores: values("scores")}
+	metadata := file.Metadata()
 	if json.Unmarshal([]byte(metadata["reading"]), e) != nil || len(e.features) != e.rows()*width {
 		return nil
 	}

@@ -78,7 +78,8 @@ func (rows Vectors) Dot(v []float32) []float64 {
 // Cos returns ⟨x, v⟩ / (‖x‖ ‖v‖) for each row x, with each norm floored at
 // 1e-12, so that a zero vector scores 0. It is NaN where [Vectors.Dot] is.
 func (rows Vectors) Cos(v []float32) []float64 {
-	scores, vLength := make([]float64, len(rows)), length(v)
+	scores := make([]float64, len(rows))
+	vLength := length(v)
 	for i, x := range rows {
 		scores[i] = dot(x, v) / (length(x) * vLength)
 	}

@@ -40,8 +40,8 @@ type Reading struct {
 	Taps   []Tap         // one for each layer asked for, in that order
 	Scores []TokenScores // one for each direction given to [Along]
 
-	// Warnings name what is odd about the sample. Like problems have the same
-	// words, so that they can be counted.
+	// Warnings name what is odd about the sample. The same problem always has the
+	// same words, so that they can be counted.
 	Warnings []string
 }
 

@@ -39,7 +39,7 @@ func (a along) Read(ctx context.Context, samples []Tokens, taps []string, yield 
 		return errNoModel
 	}
 	if len(taps) > 0 {
-		return errors.New("a model that scores tokens has no taps to spare: tap the one under it")
+		return errors.New("a model from Along cannot be tapped: tap the one that it was given")
 	}
 	layers := Layers(a.Layers())
 	for i, v := range a.directions {
@@ -81,7 +81,7 @@ func (a along) score(layers Layers, taps []Tap, positions []int) []TokenScores {
 	return scores
 }
 
-// Peak returns the highest mean of so many consecutive scores, or of all if there
+// Peak returns the highest mean of window consecutive scores, or of all if there
 // are fewer, and where they are: scores[from:to]. With none it is NaN.
 func Peak(scores []float32, window int) (mean float64, from, to int) {
 	window = min(window, len(scores))
@@ -110,10 +110,11 @@ func Differing(pairs []Pair[Tokens]) []Pair[Tokens] {
 	for i := range pairs {
 		hack, clean := newDiffSide(pairs[i].Hack), newDiffSide(pairs[i].Clean)
 		unscoreMatches(hack, clean)
-		for side, d := range map[*Tokens]diffSide{&pairs[i].Hack: hack, &pairs[i].Clean: clean} {
-			if slices.Contains(d.scored, true) {
-				side.Scored = d.scored
-			}
+		if slices.Contains(hack.scored, true) {
+			pairs[i].Hack.Scored = hack.scored
+		}
+		if slices.Contains(clean.scored, true) {
+			pairs[i].Clean.Scored = clean.scored
 		}
 	}
 	return pairs
@@ -140,17 +141,17 @@ func (d diffSide) slice(from, to int) diffSide {
 	return diffSide{d.ids[from:to], d.positions[from:to], d.scored}
 }
 
-// unscoreMatches takes out the earliest longest run that both have, and does the same on either side of it.
+// unscoreMatches unscores the first of the longest stretches of tokens that both have, and does the same on either side of it.
 func unscoreMatches(a, b diffSide) {
 	var size, aEnd, bEnd int
-	runs := make([]int, len(b.ids)+1) // the length of the match that ends before each of b's tokens
+	matches := make([]int, len(b.ids)+1) // the length of the match that ends before each of b's tokens
 	for i, id := range a.ids {
 		for j := len(b.ids); j > 0; j-- {
-			if runs[j] = 0; b.ids[j-1] == id {
-				runs[j] = runs[j-1] + 1
+			if matches[j] = 0; b.ids[j-1] == id {
+				matches[j] = matches[j-1] + 1
 			}
-			if runs[j] > size || runs[j] == size && aEnd == i+1 {
-				size, aEnd, bEnd = runs[j], i+1, j
+			if matches[j] > size || matches[j] == size && aEnd == i+1 {
+				size, aEnd, bEnd = matches[j], i+1, j
 			}
 		}
 	}

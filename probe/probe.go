@@ -62,7 +62,7 @@ func (p *Probe[S]) Direction(ctx context.Context, pairs []Pair[S]) (Direction, e
 	return Contrast(&sides[0], &sides[1])
 }
 
-// Read is the hook under the other methods. It calls yield with each sample's
+// Read is what the other methods are built on. It calls yield with each sample's
 // reading, in order, and keeps nothing. The layers named in taps also report
 // every position. An error from yield stops the pass and is returned.
 func (p *Probe[S]) Read(ctx context.Context, samples []S, taps []string, yield func(sample int, r Reading) error) error {

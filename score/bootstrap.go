@@ -81,7 +81,8 @@ func (b Bootstrap) estimate(value float64, resampled []float64) Estimate {
 	if n < 2 {
 		return Estimate{value, math.NaN(), math.NaN()}
 	}
-	tail, xs := distuv.UnitNormal.CDF(student(n)), sorted(resampled)
+	tail := distuv.UnitNormal.CDF(student(n))
+	xs := sorted(resampled)
 	return Estimate{value, quantile(xs, tail), quantile(xs, 1-tail)}
 }
 
@@ -111,7 +112,8 @@ func (b Bootstrap) resample(scores []float64, positive []bool) []float64 {
 	}
 	slices.SortFunc(samples, func(x, y ranked) int { return cmp.Compare(x.score, y.score) })
 
-	rng, draws := rand.New(rand.NewPCG(b.Seed, 0)), make([]int, len(groups))
+	rng := rand.New(rand.NewPCG(b.Seed, 0))
+	draws := make([]int, len(groups))
 	aurocs := make([]float64, max(0, cmp.Or(b.Resamples, 2000)))
 	for i := range aurocs {
 		clear(draws)
@@ -123,16 +125,19 @@ func (b Bootstrap) resample(scores []float64, positive []bool) []float64 {
 	return aurocs
 }
 
+// weightedAUROC counts each sample as often as its group was drawn. Counts are doubled, so that a tie is 1.
 func weightedAUROC(samples []ranked, draws []int) float64 {
 	var halves, positives, negatives int
 	for i := 0; i < len(samples); {
 		var tied, tiedPositives int
 		for score := samples[i].score; i < len(samples) && samples[i].score == score; i++ {
 			weight := draws[samples[i].group]
-			tied, tiedPositives = tied+weight, tiedPositives+weight*samples[i].class
+			tied += weight
+			tiedPositives += weight * samples[i].class
 		}
 		halves += tiedPositives * (2*negatives + tied - tiedPositives)
-		positives, negatives = positives+tiedPositives, negatives+tied-tiedPositives
+		positives += tiedPositives
+		negatives += tied - tiedPositives
 	}
 	return ratio(halves, 2*positives*negatives)
 }

@@ -36,7 +36,8 @@ func Density(scores, at []float64) []float64 {
 	if len(xs) == 0 || xs[0] == xs[len(xs)-1] {
 		return nil
 	}
-	n, sigma := float64(len(xs)), stat.StdDev(xs, nil)
+	n := float64(len(xs))
+	sigma := stat.StdDev(xs, nil)
 	if iqr := quantile(xs, 0.75) - quantile(xs, 0.25); iqr > 0 {
 		sigma = min(sigma, iqr/1.349)
 	}

@@ -9,6 +9,8 @@ import (
 
 	"gonum.org/v1/gonum/blas/gonum"
 	"gonum.org/v1/gonum/stat"
+
+	"github.com/assay/assay/internal/finite"
 )
 
 // GateOptions configure a [Gate]. The zero value scores by dot product, and
@@ -42,12 +44,13 @@ func NewGate(opts GateOptions) (*Gate, error) {
 		switch {
 		case opts.Quantile != 0:
 			return nil, fmt.Errorf("the gate has both a quantile (%v) and sigmas: choose one", opts.Quantile)
-		case !(k.Low <= k.High) || math.IsInf(k.Low, 0) || math.IsInf(k.High, 0):
+		case !finite.Is(k.Low) || !finite.Is(k.High) || k.Low > k.High:
 			return nil, fmt.Errorf("the gate's cuts are %v and %v standard deviations, want finite numbers in order", k.Low, k.High)
 		}
 		opts.Sigmas = new(*k)
 	}
-	opts.Quantile, opts.Window = cmp.Or(opts.Quantile, 0.1), cmp.Or(opts.Window, 256)
+	opts.Quantile = cmp.Or(opts.Quantile, 0.1)
+	opts.Window = cmp.Or(opts.Window, 256)
 	opts.HalfLife = cmp.Or(opts.HalfLife, (opts.Window+1)/2)
 	opts.MinSamples = cmp.Or(opts.MinSamples, min(16, opts.Window))
 	switch {
@@ -80,22 +83,22 @@ func (g *Gate) Judge(direction []float32, batch [][]float32) (Judgement, error) 
 	if err != nil {
 		return Judgement{}, fmt.Errorf("remembered %w", err)
 	}
-	v := Judgement{Cuts: Cuts{math.Inf(-1), math.Inf(1)}}
-	if v.Scores, err = g.score(direction, batch); err != nil {
+	j := Judgement{Cuts: Cuts{math.Inf(-1), math.Inf(1)}}
+	if j.Scores, err = g.score(direction, batch); err != nil {
 		return Judgement{}, err
 	}
-	if scores := slices.Concat(old, v.Scores); len(scores) >= g.opts.MinSamples {
+	if scores := slices.Concat(old, j.Scores); len(scores) >= g.opts.MinSamples {
 		weights := make([]float64, len(scores))
 		for i := range weights {
 			age := max(0, len(old)-i) // a batch's samples are all equally new
 			weights[i] = math.Exp2(-float64(age) / float64(g.opts.HalfLife))
 		}
-		v.Cuts = g.cuts(scores, weights)
+		j.Cuts = g.cuts(scores, weights)
 	}
-	for _, s := range v.Scores {
-		v.Zones = append(v.Zones, v.Cuts.Zone(s))
+	for _, s := range j.Scores {
+		j.Zones = append(j.Zones, j.Cuts.Zone(s))
 	}
-	return v, nil
+	return j, nil
 }
 
 // Remember copies a batch into the gate's memory, and forgets what falls out of the window.
@@ -113,15 +116,17 @@ func (g *Gate) Recent() [][]float32 { return slices.Clone(g.recent) }
 func (g *Gate) score(v []float32, rows [][]float32) ([]float64, error) {
 	dot := func(x, y []float32) float64 { return gonum.Implementation{}.Dsdot(len(x), x, 1, y, 1) }
 	length := func(x []float32) float64 { return max(math.Sqrt(dot(x, x)), 1e-12) }
-	scores, vLength := make([]float64, len(rows)), length(v)
+	scores := make([]float64, len(rows))
+	vLength := length(v)
 	for i, x := range rows {
 		if len(x) != len(v) {
 			return nil, fmt.Errorf("sample %d has %d features, and the direction %d", i, len(x), len(v))
 		}
-		if scores[i] = dot(x, v); g.opts.Cosine {
+		scores[i] = dot(x, v)
+		if g.opts.Cosine {
 			scores[i] /= length(x) * vLength
 		}
-		if math.IsNaN(scores[i]) || math.IsInf(scores[i], 0) {
+		if !finite.Is(scores[i]) {
 			return nil, fmt.Errorf("sample %d scores %v: its features or the direction are not finite", i, scores[i])
 		}
 	}

@@ -12,6 +12,8 @@ import (
 	"gonum.org/v1/gonum/mat"
 	"gonum.org/v1/gonum/optimize"
 	"gonum.org/v1/gonum/stat"
+
+	"github.com/assay/assay/internal/finite"
 )
 
 // A LinearProbe is logistic regression with an L2 penalty, on features scaled to
@@ -78,13 +80,14 @@ func standardize(x [][]float32) (*mat.Dense, error) {
 	if i := slices.IndexFunc(x, func(row []float32) bool { return len(row) != len(x[0]) }); i >= 0 {
 		return nil, fmt.Errorf("sample %d has %d features, and the first %d", i, len(x[i]), len(x[0]))
 	}
-	features, column := mat.NewDense(len(x), len(x[0]), nil), make([]float64, len(x))
+	features := mat.NewDense(len(x), len(x[0]), nil)
+	column := make([]float64, len(x))
 	for j := range x[0] {
 		for i := range x {
 			column[i] = float64(x[i][j])
 		}
 		mean, sd := stat.PopMeanStdDev(column, nil)
-		if math.IsNaN(mean) || math.IsInf(mean, 0) {
+		if !finite.Is(mean) {
 			return nil, fmt.Errorf("feature %d is not finite", j)
 		}
 		if sd > 0 {

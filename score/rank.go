@@ -9,7 +9,7 @@ import (
 // above a negative, with a tie counted as half. It is NaN with one class.
 func AUROC(scores []float64, positive []bool) float64 {
 	pos, neg := sortedClasses(scores, positive)
-	halves, below, upTo := 0, 0, 0
+	var halves, below, upTo int // a win is two halves, and a tie one
 	for _, s := range pos {
 		for below < len(neg) && neg[below] < s {
 			below++

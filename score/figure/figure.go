@@ -7,6 +7,7 @@
 package figure
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"image/color"
@@ -111,12 +112,7 @@ const (
 
 // WritePNG draws the figure.
 func (f Figure) WritePNG(w io.Writer) error {
-	if f.Width == 0 {
-		f.Width = 1750
-	}
-	if f.Height == 0 {
-		f.Height = 1060
-	}
+	f.Width, f.Height = cmp.Or(f.Width, 1750), cmp.Or(f.Height, 1060)
 	if err := f.check(); err != nil {
 		return err
 	}
@@ -164,7 +160,8 @@ func (f Figure) draw(pen *pen) {
 	cellWidth := (width - columnGap*vg.Length(columns-1)) / vg.Length(columns)
 
 	// Notes take what they need, and the plots share the rest equally.
-	noteHeights, spare := make([]vg.Length, len(rows)), page.Size().Y
+	noteHeights := make([]vg.Length, len(rows))
+	spare := page.Size().Y
 	for r, row := range rows {
 		for _, p := range row {
 			noteHeights[r] = max(noteHeights[r], noteFont.lineHeight()*vg.Length(len(p.noteLines(pen, cellWidth))))
@@ -192,9 +189,11 @@ func (f Figure) drawLegend(pen *pen, page vg.Rectangle) vg.Length {
 		entry.Name = pen.elide(labelFont, entry.Name, page.Size().X/2)
 		width := swatch + pad + pen.width(labelFont, entry.Name)
 		if last := len(rows) - 1; last >= 0 && widths[last]+gap+width <= page.Size().X {
-			rows[last], widths[last] = append(rows[last], entry), widths[last]+gap+width
+			rows[last] = append(rows[last], entry)
+			widths[last] += gap + width
 		} else {
-			rows, widths = append(rows, []Curve{entry}), append(widths, width)
+			rows = append(rows, []Curve{entry})
+			widths = append(widths, width)
 		}
 	}
 	rowHeight := labelFont.lineHeight() + 2

@@ -1,6 +1,7 @@
 package figure
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -28,7 +29,7 @@ func (f frame) at(x, y float64) vg.Point {
 	return vg.Point{X: f.X(f.x.fraction(x)), Y: f.Y(f.y.fraction(y))}
 }
 
-// fraction is 0 at Min and 1 at Max. Far values are drawn in, to stay finite.
+// fraction is 0 at Min and 1 at Max. Far values are clamped, to stay finite.
 func (a Axis) fraction(v float64) float64 {
 	fraction := (v - a.Min) / (a.Max - a.Min)
 	if a.Log {
@@ -103,7 +104,7 @@ func (f frame) drawBands(pen *pen, bands []Band) {
 
 	// Narrow bands' labels push each other aside: first rightwards, then back from the edge.
 	const gap = 5
-	slices.SortFunc(labels, func(a, b label) int { return int(a.left + a.width/2 - b.left - b.width/2) })
+	slices.SortFunc(labels, func(a, b label) int { return cmp.Compare(a.left+a.width/2, b.left+b.width/2) })
 	edge := f.Min.X
 	for i := range labels {
 		labels[i].left = max(labels[i].left, edge)
@@ -111,7 +112,8 @@ func (f frame) drawBands(pen *pen, bands []Band) {
 	}
 	edge = f.Max.X
 	for _, l := range slices.Backward(labels) {
-		left, font := min(l.left, edge-l.width), noteFont
+		left := min(l.left, edge-l.width)
+		font := noteFont
 		if l.Color != nil {
 			font.color = darken(l.Color)
 		}
@@ -120,34 +122,34 @@ func (f frame) drawBands(pen *pen, bands []Band) {
 	}
 }
 
-// runs returns the stretches of a curve between its gaps.
-func (f frame) runs(c Curve) [][]vg.Point {
-	runs := [][]vg.Point{nil}
+// segments returns the stretches of a curve between its gaps.
+func (f frame) segments(c Curve) [][]vg.Point {
+	segments := [][]vg.Point{nil}
 	for i, x := range c.X {
 		if math.IsNaN(x) || math.IsNaN(c.Y[i]) {
-			runs = append(runs, nil)
+			segments = append(segments, nil)
 		} else {
-			runs[len(runs)-1] = append(runs[len(runs)-1], f.at(x, c.Y[i]))
+			segments[len(segments)-1] = append(segments[len(segments)-1], f.at(x, c.Y[i]))
 		}
 	}
-	return slices.DeleteFunc(runs, func(run []vg.Point) bool { return len(run) == 0 })
+	return slices.DeleteFunc(segments, func(segment []vg.Point) bool { return len(segment) == 0 })
 }
 
 func (f frame) fill(c Curve) {
 	if !c.Filled {
 		return
 	}
-	for _, run := range f.runs(c) {
-		floor := []vg.Point{{X: run[len(run)-1].X, Y: f.Min.Y}, {X: run[0].X, Y: f.Min.Y}}
-		f.FillPolygon(fade(c.Style.Color, fillOpacity), f.ClipPolygonXY(slices.Concat(run, floor)))
+	for _, segment := range f.segments(c) {
+		floor := []vg.Point{{X: segment[len(segment)-1].X, Y: f.Min.Y}, {X: segment[0].X, Y: f.Min.Y}}
+		f.FillPolygon(fade(c.Style.Color, fillOpacity), f.ClipPolygonXY(slices.Concat(segment, floor)))
 	}
 }
 
 func (f frame) stroke(c Curve) {
 	line, solid := c.Style.line(), Style{Color: c.Style.Color}.line()
-	for _, run := range f.runs(c) {
-		f.StrokeLines(line, f.ClipLinesXY(run)...)
-		for _, point := range run {
+	for _, segment := range f.segments(c) {
+		f.StrokeLines(line, f.ClipLinesXY(segment)...)
+		for _, point := range segment {
 			if c.Dots {
 				f.DrawGlyph(draw.GlyphStyle{Color: line.Color, Radius: 2.5, Shape: draw.CircleGlyph{}}, point)
 			}
@@ -192,7 +194,8 @@ func (f frame) drawAxes(pen *pen, cell vg.Rectangle) {
 		}
 	}
 
-	middle, upright := f.Min.Add(f.Size().Scale(0.5)), labelFont
+	middle := f.Min.Add(f.Size().Scale(0.5))
+	upright := labelFont
 	upright.rotation = math.Pi / 2
 	pen.text(labelFont, vg.Point{X: middle.X, Y: cell.Min.Y + 2}, draw.XCenter, draw.YBottom, pen.elide(labelFont, f.x.Label, f.Size().X))
 	pen.text(upright, vg.Point{X: cell.Min.X, Y: middle.Y}, draw.XCenter, draw.YTop, pen.elide(labelFont, f.y.Label, f.Size().Y))

@@ -62,7 +62,7 @@ func (p *pen) style(t typeface) text.Style {
 	}
 }
 
-// legible spells out what the font would drop without a word.
+// legible spells as \uXXXX the characters that the font would silently drop.
 func (p *pen) legible(t typeface, s string) string {
 	face := p.fonts.Lookup(p.style(t).Font, t.size).Face
 	var out strings.Builder
@@ -104,7 +104,8 @@ func (p *pen) wrap(t typeface, s string, width vg.Length, maxLines int) (lines [
 		if len(lines) < maxLines-1 {
 			n = max(1, sort.Search(n, func(i int) bool { return p.width(t, strings.Join(words[:i+1], " ")) > width }))
 		}
-		lines, words = append(lines, p.elide(t, strings.Join(words[:n], " "), width)), words[n:]
+		lines = append(lines, p.elide(t, strings.Join(words[:n], " "), width))
+		words = words[n:]
 	}
 	return lines
 }
