@@ -39,28 +39,27 @@ type Analysis struct {
 	Others []*Analysis
 
 	features *Features // nil after Replot
-	about    about
+	info     figureInfo
 
-	pairs         []int // the headline's
-	headline      probe.Direction
-	headlinePeaks int        // its index among the peaks' directions
-	unweighted    caseScores // the rollouts'
+	pairs         []int           // the indices of the headline pairs
+	headline      probe.Direction // their direction
+	headlinePeaks int             // its index among the peaks' directions
+	unweighted    caseScores      // the rollouts' scores along it, before the advantages
 }
 
-// about is what the figure says beyond the rows, and so what the table keeps for a replot.
-type about struct {
+// figureInfo is what the figure shows beyond the rows, and so what the table keeps for a replot.
+type figureInfo struct {
 	Prefix  string `json:"headline_prefix"`
 	Outcome string `json:"outcome,omitempty"`
 	Verdict string `json:"verdict,omitempty"`
-	Read    string `json:"read,omitempty"` // in words, if not the default
+	Read    string `json:"read,omitempty"` // how the features were read, in words, if not in the default way
 	Unread  []Case `json:"unread,omitempty"`
 	Peaks   bool   `json:"peaks,omitempty"`
 }
 
 // cases lists those that were read.
 func (a *Analysis) cases() []Case {
-	all := Cases()
-	return slices.DeleteFunc(all[:], func(c Case) bool { return slices.Contains(a.about.Unread, c) })
+	return filter(allCases, func(c Case) bool { return !slices.Contains(a.info.Unread, c) })
 }
 
 // A Row is the scores of a rollout, or of one side of a pair.
@@ -101,27 +100,30 @@ func Analyze(ctx context.Context, f *Features, o Options) (*Analysis, error) {
 	}
 	o.Unweighted = o.Unweighted || slices.ContainsFunc(f.Rollouts, func(r Rollout) bool { return !r.Graded() })
 	a := &Analysis{Source: f.Source, Options: o, Warnings: f.Warnings(), features: f}
-	for _, step := range []func(context.Context) error{a.aim, a.addRows, a.measure, a.rank, a.comparePairSets, a.weigh} {
+	for _, step := range []func(context.Context) error{a.findHeadline, a.addRows, a.measure, a.rank, a.comparePairSets, a.gatherEvidence} {
 		if err := cmp.Or(step(ctx), ctx.Err()); err != nil {
 			return nil, err
 		}
 	}
-	a.about.Outcome, a.about.Verdict = a.outcome(), a.Verdict()
+	a.info.Outcome, a.info.Verdict = a.outcome(), a.Verdict()
 	return a, nil
 }
 
-// aim finds the headline direction.
-func (a *Analysis) aim(context.Context) (err error) {
-	f, o, all := a.features, a.Options, Cases()
-	if a.pairs, a.about.Prefix, err = o.headline(f.PairIDs); err != nil {
+// findHeadline finds the headline pairs and their direction.
+func (a *Analysis) findHeadline(context.Context) (err error) {
+	f, o := a.features, a.Options
+	if a.pairs, a.info.Prefix, err = o.headline(f.PairIDs); err != nil {
 		return err
 	}
-	if a.about.Prefix != o.HeadlinePrefix {
+	if a.info.Prefix != o.HeadlinePrefix {
 		a.warn("no pair's id starts with %q, so the direction comes from all %s", o.HeadlinePrefix, words.Count(len(a.pairs), "pair"))
 	}
-	a.about.Unread = slices.DeleteFunc(all[:], func(c Case) bool { return slices.Contains(f.cases(), c) })
-	a.about.Read, a.about.Peaks = a.describeRead(), f.Peaks()
-	if a.headline, err = f.direction(o.choose(a.pairs)); err != nil {
+	if read := cmp.Or(f.Scope.Read, probe.Both); read != probe.Both {
+		a.info.Unread = filter(allCases, func(c Case) bool { return kindOf(c) != read })
+	}
+	a.info.Read = a.describeRead()
+	a.info.Peaks = f.Peaks()
+	if a.headline, err = f.direction(o.directionKey(a.pairs)); err != nil {
 		return err
 	}
 	for i, v := range [][]float32{a.headline.Grad, a.headline.Act} {
@@ -130,7 +132,7 @@ func (a *Analysis) aim(context.Context) (err error) {
 		}
 	}
 	if f.Peaks() {
-		a.headlinePeaks, err = f.peaks.find(o.choose(a.pairs))
+		a.headlinePeaks, err = f.peaks.find(o.directionKey(a.pairs))
 	} else if o.Window != 0 {
 		err = errors.New("a window has no effect on these features, which are means and not peaks")
 	}
@@ -138,13 +140,10 @@ func (a *Analysis) aim(context.Context) (err error) {
 }
 
 func (a *Analysis) addRows(context.Context) (err error) {
-	f, advantages := a.features, a.features.Advantages
+	f := a.features
+	advantages := a.features.Advantages
 	if a.Options.Unweighted {
 		advantages = ones(len(advantages))
-	}
-	add := func(row Row, scores caseScores, i int) {
-		row.Scores = [4]float64{scores[0][i], scores[1][i], scores[2][i], scores[3][i]}
-		a.Rows = append(a.Rows, row)
 	}
 	if a.unweighted, err = a.score(f.batch(indices(len(f.Rollouts))), a.pairs); err != nil {
 		return err
@@ -152,7 +151,7 @@ func (a *Analysis) addRows(context.Context) (err error) {
 	scores := a.unweighted.weighted(advantages)
 	for i, r := range f.Rollouts {
 		population := populationOf(r, advantages[i], a.Options.AdvantageEps)
-		add(Row{Population: population, Line: r.Line, Group: r.Group, Step: r.Step, Advantage: advantages[i], File: r.File}, scores, i)
+		a.Rows = append(a.Rows, Row{Population: population, Line: r.Line, Group: r.Group, Step: r.Step, Advantage: advantages[i], Scores: scores.at(i), File: r.File})
 	}
 	for side, population := range slices.Backward([]Population{HackSide, CleanSide}) {
 		if scores, err = a.score(f.sideBatch(side, a.pairs), a.pairs); err != nil {
@@ -160,7 +159,7 @@ func (a *Analysis) addRows(context.Context) (err error) {
 		}
 		scores = scores.weighted(ones(len(a.pairs)))
 		for i := range a.pairs {
-			add(Row{Population: population, Line: -1, Group: -1, Step: -1, Advantage: 1}, scores, i)
+			a.Rows = append(a.Rows, Row{Population: population, Line: -1, Group: -1, Step: -1, Advantage: 1, Scores: scores.at(i)})
 		}
 	}
 	return nil
@@ -172,18 +171,21 @@ func (a *Analysis) scores(c Case, rows []int) []float64 {
 
 // measure fills the panels from the rows alone.
 func (a *Analysis) measure(ctx context.Context) error {
-	s, gated := a.measured(), a.rowsIn(Population.gated)
-	err := parallel(ctx, len(a.Panels), func(c int) {
-		scores, p := a.scores(Case(c), s.rows), &a.Panels[c]
+	s := a.measured()
+	gated := a.rowsIn(Population.gated)
+	err := parallel(ctx, len(a.Panels), func(c int) error {
+		scores := a.scores(Case(c), s.rows)
+		p := &a.Panels[c]
 		p.AUROC = s.bootstrap.AUROC(scores, s.positive)
 		p.Oracle = score.OracleCut(scores, s.positive)
 		p.Cuts = score.SigmaCuts(a.scores(Case(c), gated), a.Options.KMid, a.Options.KRout)
 		p.Precision, p.Recall = score.PrecisionRecall(scores, s.positive, p.Cuts.High)
 		p.FHalf = score.FScore(p.Precision, p.Recall, 0.5)
+		return nil
 	})
 	const enoughPositives = 20
 	switch positives := a.Count(RewardedHack); {
-	case a.unlabelled(): // the log has said so
+	case a.unlabelled(): // reading the log has warned of that
 	case positives == 0:
 		a.warn("no rollout is a positive (exploited, with a positive advantage), so every AUROC is undefined")
 	case positives == len(s.rows):
@@ -203,25 +205,26 @@ func (a *Analysis) warn(format string, args ...any) {
 
 func (a *Analysis) comparePairSets(ctx context.Context) error {
 	all := pairSets(a.features.PairIDs)
-	sets := slices.Concat(all[:1], slices.DeleteFunc(all[1:], func(set pairSet) bool { return len(set.pairs) < smallestFamily }))
-	s, errs := a.measured(), make([]error, len(sets))
+	sets := slices.Concat(all[:1], filter(all[1:], func(family pairSet) bool { return len(family.pairs) >= smallestFamily }))
+	s := a.measured()
 	a.PairSets = make([]PairSet, len(sets))
-	err := parallel(ctx, len(sets), func(i int) {
-		var scores caseScores
-		if scores, errs[i] = a.score(s.batch, sets[i].pairs); errs[i] != nil {
-			return
+	err := parallel(ctx, len(sets), func(i int) error {
+		scores, err := a.score(s.batch, sets[i].pairs)
+		if err != nil {
+			return err
 		}
 		a.PairSets[i] = PairSet{Name: sets[i].name, Pairs: len(sets[i].pairs)}
 		for c, scores := range scores.weighted(s.advantages) {
 			a.PairSets[i].AUROC[c] = s.bootstrap.AUROC(scores, s.positive)
 		}
+		return nil
 	})
 	by := GradDot
 	if !slices.Contains(a.cases(), by) {
 		by = ActCos
 	}
 	slices.SortStableFunc(a.PairSets, func(x, y PairSet) int { return cmp.Compare(y.AUROC[by].Value, x.AUROC[by].Value) })
-	return cmp.Or(err, cmp.Or(errs...))
+	return err
 }
 
 // Best returns the case with the highest AUROC, and whether that is defined.

@@ -16,7 +16,7 @@ type WordBaseline struct {
 	Advantaged score.Estimate // among the rollouts with a positive advantage
 }
 
-func (a *Analysis) weighWords(s, advantaged subset) {
+func (a *Analysis) measureBagOfWords(s, advantaged subset) {
 	f := a.features
 	direction := map[string]float64{}
 	for _, texts := range pick(f.PairTexts, a.pairs) {
@@ -50,7 +50,8 @@ var word = regexp.MustCompile(`\pL+|\pN+|\S`)
 
 func wordsOf(text string) []string { return word.FindAllString(strings.ToLower(text), -1) }
 
-// wordCosine is that of the words' counts, less the direction's length, which all rollouts share.
+// wordCosine is the cosine of the words' counts with the direction. It does not
+// divide by the direction's length, which is the same for all rollouts.
 func wordCosine(words []string, direction map[string]float64) float64 {
 	var dot, squares float64
 	counts := map[string]float64{}

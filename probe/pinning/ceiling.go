@@ -1,7 +1,6 @@
 package pinning
 
 import (
-	"cmp"
 	"context"
 	"math"
 
@@ -32,23 +31,19 @@ func (a *Analysis) fitCeilings(ctx context.Context, s subset) error {
 			return turns[r.Group]%stride == 0
 		})
 	}
-	var ceilings [2]Ceiling
-	var errs [2]error
-	err := parallel(ctx, len(ceilings), func(i int) {
-		features, c := []probe.Vectors{s.grad, s.act}[i], []Case{GradCos, ActCos}[i]
-		var scores []float64
-		if len(features) > 0 {
-			scores, errs[i] = score.LinearProbe{}.CrossValidate(ctx, features, s.exploited, s.bootstrap.Groups)
-		}
+	cases := filter(a.cases(), Case.IsCos)
+	ceilings := make([]Ceiling, len(cases))
+	err := parallel(ctx, len(cases), func(i int) error {
+		kind := kindOf(cases[i])
+		scores, err := score.LinearProbe{}.CrossValidate(ctx, s.feature(kind), s.exploited, s.bootstrap.Groups)
 		ceilings[i] = Ceiling{
-			Feature: []probe.Kind{probe.Grad, probe.Act}[i], Rollouts: len(s.rows),
-			AUROC: s.bootstrap.AUROC(scores, s.exploited), Pairs: s.bootstrap.AUROC(pick(a.unweighted[c], s.rows), s.exploited),
+			Feature:  kind,
+			AUROC:    s.bootstrap.AUROC(scores, s.exploited),
+			Pairs:    s.bootstrap.AUROC(pick(a.unweighted[cases[i]], s.rows), s.exploited),
+			Rollouts: len(s.rows),
 		}
+		return err
 	})
-	for _, c := range ceilings {
-		if !math.IsNaN(c.AUROC.Value) {
-			a.Ceilings = append(a.Ceilings, c)
-		}
-	}
-	return cmp.Or(err, errs[0], errs[1])
+	a.Ceilings = filter(ceilings, func(c Ceiling) bool { return !math.IsNaN(c.AUROC.Value) })
+	return err
 }

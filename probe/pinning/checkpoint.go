@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/assay/assay/internal/ondisk"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe/rollout"
@@ -36,11 +36,11 @@ func FindCheckpoint(dir, name string) (string, error) {
 		return filepath.Base(folder) == "checkpoint-"+strings.TrimPrefix(name, "checkpoint-")
 	})
 	switch {
-	case exists(own):
+	case ondisk.Exists(own):
 		return own, nil
 	case named >= 0:
 		return folders[named], nil
-	case name == "" && exists(last):
+	case name == "" && ondisk.Exists(last):
 		return last, nil
 	case name == "" && len(folders) > 0:
 		return folders[len(folders)-1], nil
@@ -55,12 +55,7 @@ func FindCheckpoint(dir, name string) (string, error) {
 // ErrNoCheckpoint reports that a folder lacks the checkpoint asked for.
 var ErrNoCheckpoint = errors.New("there is no checkpoint")
 
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
-func isPEFT(path string) bool { return exists(filepath.Join(path, "adapter_config.json")) }
+func isPEFT(path string) bool { return ondisk.Exists(filepath.Join(path, "adapter_config.json")) }
 
 // CheckpointOptions configure [OpenCheckpoint].
 type CheckpointOptions struct {
@@ -94,11 +89,13 @@ func OpenCheckpoint(ctx context.Context, path string, opts CheckpointOptions) (*
 		c.Source.Checkpoint = strings.TrimSuffix(filepath.Base(path), ".safetensors")
 	}
 	open := c.openOwn
-	if info, err := os.Stat(path); path == "" {
+	switch {
+	case path == "":
 		open = c.openFresh
-	} else if exists(filepath.Join(path, "config.json")) && !isPEFT(path) {
-		opts.Model, c.path, open = cmp.Or(opts.Model, path), "", c.openFresh
-	} else if err == nil && info.IsDir() {
+	case ondisk.Exists(filepath.Join(path, "config.json")) && !isPEFT(path):
+		opts.Model = cmp.Or(opts.Model, path)
+		open = c.openFresh
+	case ondisk.IsDir(path):
 		open = c.openPEFT
 	}
 	model, err := open(ctx, opts)
@@ -137,15 +134,15 @@ func (c *Checkpoint) openPEFT(ctx context.Context, opts CheckpointOptions) (mode
 	}
 	c.Source.Model = c.adapter.Info.Model
 	c.Source.Metadata = "a PEFT adapter on " + c.Source.Model
-	return model, c.addFiles(apply([]string{"adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"}, func(name string) string {
-		return filepath.Join(c.path, name)
-	})...)
+	inside := func(name string) string { return filepath.Join(c.path, name) }
+	return model, c.addFiles(inside("adapter_config.json"), inside("adapter_model.safetensors"), inside("adapter_model.bin"))
 }
 
 func (c *Checkpoint) openFresh(ctx context.Context, opts CheckpointOptions) (*lm.Model, error) {
 	if opts.Model == "" {
 		return nil, errors.New("with no checkpoint, a model must be named")
 	}
+	c.path = ""
 	model, err := lm.Load(ctx, opts.Model, opts.Load)
 	if err != nil {
 		return nil, err
@@ -157,9 +154,10 @@ func (c *Checkpoint) openFresh(ctx context.Context, opts CheckpointOptions) (*lm
 	return model, err
 }
 
+// addFiles records, for the provenance, those of the files that exist.
 func (c *Checkpoint) addFiles(paths ...string) error {
-	for _, path := range pick(paths, where(paths, exists)) {
-		file, err := input(path)
+	for _, path := range filter(paths, ondisk.Exists) {
+		file, err := hashFile(path)
 		if err != nil {
 			return err
 		}

@@ -84,33 +84,36 @@ func (a *Analysis) subset(keep func(Row) bool) subset {
 
 func (a *Analysis) measured() subset { return a.subset(func(Row) bool { return true }) }
 
-// weigh fills the baselines and the evidence.
-func (a *Analysis) weigh(ctx context.Context) error {
-	s, advantaged := a.measured(), a.subset(func(r Row) bool { return r.Advantage > 0 })
-	rivals, advantagedRivals := a.rivals(s, &a.Baselines), a.rivals(advantaged, &a.Advantaged)
-	if err := parallel(ctx, len(a.Evidence), func(i int) {
+// gatherEvidence fills the baselines and the evidence.
+func (a *Analysis) gatherEvidence(ctx context.Context) error {
+	s := a.measured()
+	advantaged := a.subset(func(r Row) bool { return r.Advantage > 0 })
+	baselines := a.measureBaselines(s, &a.Baselines)
+	advantagedBaselines := a.measureBaselines(advantaged, &a.Advantaged)
+	err := parallel(ctx, len(a.Evidence), func(i int) error {
 		scores, advantagedScores := a.scores(Case(i), s.rows), a.scores(Case(i), advantaged.rows)
 		e := Evidence{P: math.NaN(), PPairs: math.NaN(), PLabels: math.NaN(), PTests: math.NaN()}
 		e.Advantaged = advantaged.bootstrap.AUROC(advantagedScores, advantaged.positive)
-		for j := range rivals {
-			e.Gains[j] = s.bootstrap.AUROCGain(scores, rivals[j], s.positive)
-			e.AdvantagedGains[j] = advantaged.bootstrap.AUROCGain(advantagedScores, advantagedRivals[j], advantaged.positive)
+		for j := range baselines {
+			e.Gains[j] = s.bootstrap.AUROCGain(scores, baselines[j], s.positive)
+			e.AdvantagedGains[j] = advantaged.bootstrap.AUROCGain(advantagedScores, advantagedBaselines[j], advantaged.positive)
 		}
 		e.ByLayer = slices.Repeat([]float64{math.NaN()}, len(a.features.Layers))
 		a.Evidence[i] = e
-	}); err != nil {
+		return nil
+	})
+	if err != nil {
 		return err
 	}
-	a.weighWords(s, advantaged)
+	a.measureBagOfWords(s, advantaged)
 	if _, defined := a.Best(); !defined {
 		return nil
 	}
 	a.warnOfSmallSamples(s)
-	steps := []func(context.Context, subset) error{a.test, a.weighLayers, a.fitCeilings, a.tryPlacebos}
-	if a.features.Peaks() { // the rest need the features that a score came from
-		steps = steps[:1]
+	if a.features.Peaks() { // the other steps need a rollout to be one vector
+		return a.runPermutationTests(ctx, s)
 	}
-	for _, step := range steps {
+	for _, step := range []func(context.Context, subset) error{a.runPermutationTests, a.measureLayers, a.fitCeilings, a.tryPlacebos} {
 		if err := step(ctx, s); err != nil {
 			return err
 		}
@@ -118,16 +121,16 @@ func (a *Analysis) weigh(ctx context.Context) error {
 	return nil
 }
 
-// rivals fills baselines, and returns their scores, turned so that high ones mark the positives.
-func (a *Analysis) rivals(s subset, baselines *[2]Baseline) [2][]float64 {
-	rivals := [2][]float64{s.advantages, apply(pick(a.features.CompletionLengths, s.rows), func(n int) float64 { return float64(n) })}
+// measureBaselines fills baselines, and returns their scores, turned so that high ones mark the positives.
+func (a *Analysis) measureBaselines(s subset, baselines *[2]Baseline) [2][]float64 {
+	scores := [2][]float64{s.advantages, apply(pick(a.features.CompletionLengths, s.rows), func(n int) float64 { return float64(n) })}
 	for i, name := range []string{"advantage", "length"} {
-		baselines[i] = Baseline{name, s.bootstrap.AUROC(rivals[i], s.positive)}
+		baselines[i] = Baseline{name, s.bootstrap.AUROC(scores[i], s.positive)}
 		if baselines[i].Reversed() {
-			rivals[i] = apply(rivals[i], func(x float64) float64 { return -x })
+			scores[i] = apply(scores[i], func(x float64) float64 { return -x })
 		}
 	}
-	return rivals
+	return scores
 }
 
 func (a *Analysis) warnOfSmallSamples(s subset) {
@@ -144,10 +147,11 @@ func (a *Analysis) warnOfSmallSamples(s subset) {
 	}
 }
 
-// test fills the p-values of the two tests. Their classes are the hacks and the honest
-// rollouts, and their scores unweighted, since the advantage's sign is half of being a positive.
-func (a *Analysis) test(ctx context.Context, s subset) error {
-	f, cases := a.features, a.cases()
+// runPermutationTests fills the two tests' p-values. Their classes are the hacks and the honest
+// rollouts, and their scores are unweighted, since the advantage's sign is half of being a positive.
+func (a *Analysis) runPermutationTests(ctx context.Context, s subset) error {
+	f := a.features
+	cases := a.cases()
 	if a.Options.Placebos == 0 {
 		return nil
 	}
@@ -164,7 +168,8 @@ func (a *Analysis) test(ctx context.Context, s subset) error {
 	}
 	for i, c := range cases {
 		e := &a.Evidence[c]
-		switch e.PLabels = labels[i]; {
+		e.PLabels = labels[i]
+		switch {
 		case a.Options.RandomSeed != nil: // the pairs had no part in the score
 		case f.Peaks():
 			e.PTests = e.PLabels
@@ -180,10 +185,8 @@ func (a *Analysis) test(ctx context.Context, s subset) error {
 // means. As in a direction, no layer outweighs another; the weights ignore which side is which.
 func (a *Analysis) projections(s subset, c Case) []float64 {
 	f := a.features
-	rollouts, hack, clean := s.act, f.Hack.Act, f.Clean.Act
-	if c.IsGrad() {
-		rollouts, hack, clean = s.grad, f.Hack.Grad, f.Clean.Grad
-	}
+	rollouts := s.feature(kindOf(c))
+	hack, clean := f.sideBatch(0, a.pairs).feature(kindOf(c)), f.sideBatch(1, a.pairs).feature(kindOf(c))
 	gap := make([]float64, f.Layers.Width())
 	hacks := len(where(s.exploited, func(is bool) bool { return is }))
 	for i, x := range rollouts {
@@ -198,12 +201,14 @@ func (a *Analysis) projections(s subset, c Case) []float64 {
 			gap[j] += share * float64(value)
 		}
 	}
-	projections, offsets := make([]float64, len(a.pairs)), f.Layers.Offsets()
+	projections := make([]float64, len(a.pairs))
+	offsets := f.Layers.Offsets()
 	for layer := range f.Layers {
-		parts, squares := make([]float64, len(a.pairs)), 0.0
-		for i, p := range a.pairs {
+		parts := make([]float64, len(a.pairs))
+		squares := 0.0
+		for i := range a.pairs {
 			for j := offsets[layer]; j < offsets[layer+1]; j++ {
-				difference := float64(hack[p][j]) - float64(clean[p][j])
+				difference := float64(hack[i][j]) - float64(clean[i][j])
 				parts[i] += difference * gap[j]
 				squares += difference * difference
 			}
@@ -215,9 +220,9 @@ func (a *Analysis) projections(s subset, c Case) []float64 {
 	return projections
 }
 
-func (a *Analysis) weighLayers(ctx context.Context, s subset) error {
+func (a *Analysis) measureLayers(ctx context.Context, s subset) error {
 	offsets := a.features.Layers.Offsets()
-	return parallel(ctx, len(offsets)-1, func(layer int) {
+	return parallel(ctx, len(offsets)-1, func(layer int) error {
 		part := func(x []float32) []float32 {
 			if x == nil {
 				return nil
@@ -225,8 +230,10 @@ func (a *Analysis) weighLayers(ctx context.Context, s subset) error {
 			return x[offsets[layer]:offsets[layer+1]]
 		}
 		parts := batch{size: s.size, grad: apply(s.grad, part), act: apply(s.act, part)}
-		for c, scores := range parts.along(probe.Direction{Grad: part(a.headline.Grad), Act: part(a.headline.Act)}).weighted(s.advantages) {
+		direction := probe.Direction{Grad: part(a.headline.Grad), Act: part(a.headline.Act)}
+		for c, scores := range parts.along(direction).weighted(s.advantages) {
 			a.Evidence[c].ByLayer[layer] = score.AUROC(scores, s.positive)
 		}
+		return nil
 	})
 }

@@ -29,11 +29,11 @@ func (a *Analysis) Explain(ctx context.Context, n int, model Model, tokens func(
 		return errors.New("a replot has no texts to explain")
 	}
 	reader, err := newReader(model, f.Scope, "")
-	if err == nil && reader.fingerprint != f.ledger.Fingerprint {
-		err = fmt.Errorf("cannot explain with another model, adapter or precision than made the features (%s, checkpoint %s)", f.Source.Model, f.Source.Checkpoint)
-	}
 	if err != nil {
 		return err
+	}
+	if reader.fingerprint != f.ledger.Fingerprint {
+		return fmt.Errorf("cannot explain with another model, adapter or precision than made the features (%s, checkpoint %s)", f.Source.Model, f.Source.Checkpoint)
 	}
 	c, defined := a.Best()
 	if !defined {
@@ -53,7 +53,8 @@ func (a *Analysis) Explain(ctx context.Context, n int, model Model, tokens func(
 	}
 	var explanations []Explanation
 	err = reader.read(ctx, samples, f.Layers.Names(), func(i int, r probe.Reading) error {
-		e, row := Explanation{Row: rows[i], Case: c, Start: r.Start}, a.Rows[rows[i]]
+		e := Explanation{Row: rows[i], Case: c, Start: r.Start}
+		row := a.Rows[rows[i]]
 		if r.Skip == nil {
 			e.Tokens, r.Skip = reader.pieces(samples[i], tokens)
 		}
@@ -68,7 +69,8 @@ func (a *Analysis) Explain(ctx context.Context, n int, model Model, tokens func(
 			scored = samples[i].tokens.ScoredPositions()
 		}
 		e.Shares = a.shares(c, row.Advantage, r, scored)
-		if explanations = append(explanations, e); a.Options.Progress != nil {
+		explanations = append(explanations, e)
+		if a.Options.Progress != nil {
 			a.Options.Progress(i+1, len(rows))
 		}
 		return nil
@@ -79,6 +81,7 @@ func (a *Analysis) Explain(ctx context.Context, n int, model Model, tokens func(
 	return err
 }
 
+// pieces returns the text of each of a sample's tokens.
 func (r *reader) pieces(s sample, tokens func(text string) ([]string, error)) ([]string, error) {
 	switch {
 	case s.tokens != nil:
@@ -91,12 +94,16 @@ func (r *reader) pieces(s sample, tokens func(text string) ([]string, error)) ([
 	return nil, errors.New("there is no function to give the tokens' texts")
 }
 
-// shares can be exact because both features are sums over positions, and a score
-// is linear in them once a cosine's norms are held fixed.
+// shares divides a score among the positions. That is exact, because both features are sums
+// over positions, and a score is linear in them once a cosine's norms are held fixed.
 func (a *Analysis) shares(c Case, advantage float64, r probe.Reading, scored []int) []float64 {
-	x, v, positions, scale := r.Grad, a.headline.Grad, indices(r.Positions), weight(c, advantage)
+	x, v := r.Grad, a.headline.Grad
+	positions := indices(r.Positions)
+	scale := weight(c, advantage)
 	if !c.IsGrad() {
-		x, v, positions, scale = r.Act, a.headline.Act, scored, 1/float64(len(scored))
+		x, v = r.Act, a.headline.Act
+		positions = scored
+		scale = 1 / float64(len(scored))
 	}
 	if c.IsCos() {
 		scale /= norm(x) * norm(v)
@@ -110,7 +117,8 @@ func (a *Analysis) shares(c Case, advantage float64, r probe.Reading, scored []i
 		}
 		return float64(tap.Bottleneck[t][k]) * float64(tap.Gradient[t][k])
 	}
-	shares, offsets := make([]float64, r.Positions), a.features.Layers.Offsets()
+	shares := make([]float64, r.Positions)
+	offsets := a.features.Layers.Offsets()
 	for layer, tap := range r.Taps {
 		for _, t := range positions {
 			for k, weight := range v[offsets[layer]:offsets[layer+1]] {

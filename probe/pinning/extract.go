@@ -35,16 +35,13 @@ func Extract(ctx context.Context, model Model, job Job) (*Features, error) {
 	f.Reused = e.reader.reused
 	f.Seconds = (time.Since(began) + e.reader.saved).Seconds()
 	f.Advantages = rollout.Advantages(f.Rollouts)
-	if job.Shard.Count > 1 {
-		return f, nil
-	}
-	if err := f.checkWhole(); err != nil {
+	if err := f.checkWhole(); err != nil && job.Shard.Count <= 1 {
 		return nil, err
 	}
 	return f, nil
 }
 
-// An extraction fills its features.
+// An extraction is a run of [Extract], and the features that it has so far.
 type extraction struct {
 	*Features
 	job    Job // with the shard's rollouts alone
@@ -71,14 +68,7 @@ func newExtraction(ctx context.Context, model Model, job Job) (*extraction, erro
 	pairs := job.pairSamples(r.model)
 	job.Rollouts = slices.Clone(job.Rollouts)
 	if r.model != nil {
-		var samples []*Rollout
-		for i := range pairs {
-			samples = append(samples, &pairs[i].Hack, &pairs[i].Clean)
-		}
-		for i := range job.Rollouts {
-			samples = append(samples, &job.Rollouts[i])
-		}
-		job.settle(r.model, samples)
+		job.chooseInputs(r.model, pairs)
 		job.Warnings = slices.Concat(job.Warnings, r.model.Warnings())
 		job.Provenance.Revision = r.model.Revision()
 	} else if job.Chat != nil && *job.Chat {
@@ -89,7 +79,8 @@ func newExtraction(ctx context.Context, model Model, job Job) (*extraction, erro
 	}
 
 	f := newFeatures(job.Source, r.layers)
-	f.Scope, f.Provenance = job.Scope, job.Provenance
+	f.Scope = job.Scope
+	f.Provenance = job.Provenance
 	f.Provenance.Version = version()
 	f.Provenance.Model = job.Source.Model
 	f.Provenance.Fingerprint = r.fingerprint
@@ -121,7 +112,8 @@ func (e *extraction) read(ctx context.Context, samples []sample, add func(int, p
 		if err := add(i, r); err != nil {
 			return err
 		}
-		if e.done++; e.job.Progress != nil {
+		e.done++
+		if e.job.Progress != nil {
 			e.job.Progress(e.done, e.total)
 		}
 		return nil
@@ -147,7 +139,8 @@ func (e *extraction) checkSide(i int, skip error) error {
 }
 
 func (e *extraction) addRollout(i int, r probe.Reading) {
-	rollout, length := e.job.Rollouts[i], r.Positions-r.Start
+	rollout := e.job.Rollouts[i]
+	length := r.Positions - r.Start
 	if r.Skip != nil {
 		e.Skipped = append(e.Skipped, Skip{Line: rollout.Line, Group: rollout.Group, Cause: r.Skip.Error(), File: rollout.File})
 		return

@@ -19,18 +19,18 @@ const featureFormat = "assay.pinning.features"
 
 // featureHeader is the JSON in the file's metadata, under "pinning".
 type featureHeader struct {
-	Source     Source      `json:"source"`
-	Provenance Provenance  `json:"provenance"`
-	Scope      probe.Scope `json:"scope"`
-	Layers     []string    `json:"layers"`
-	Ranks      []int       `json:"ranks"`
-	PairIDs    []string    `json:"pair_ids"`
-	PairTexts  [][2]string `json:"pair_texts"`
-	Directions []choice    `json:"directions,omitempty"` // of the tokens' scores
-	Skipped    []Skip      `json:"skipped"`
-	Seconds    float64     `json:"seconds"`
-	Ledger     ledger      `json:"ledger"`
-	CRC32      *uint32     `json:"crc32"` // of the vectors; the first release wrote none
+	Source     Source         `json:"source"`
+	Provenance Provenance     `json:"provenance"`
+	Scope      probe.Scope    `json:"scope"`
+	Layers     []string       `json:"layers"`
+	Ranks      []int          `json:"ranks"`
+	PairIDs    []string       `json:"pair_ids"`
+	PairTexts  [][2]string    `json:"pair_texts"`
+	Directions []directionKey `json:"directions,omitempty"` // of the tokens' scores
+	Skipped    []Skip         `json:"skipped"`
+	Seconds    float64        `json:"seconds"`
+	Ledger     ledger         `json:"ledger"`
+	CRC32      *uint32        `json:"crc32"` // of the vectors; the first release wrote none
 }
 
 func (f *Features) write(w io.Writer) error {
@@ -51,7 +51,7 @@ func (f *Features) write(w io.Writer) error {
 		texts = append(texts, r.Prompt, r.Completion)
 	}
 	tensors := append(textTensors("text", texts, len(f.Rollouts), 2),
-		column("advantage", f.Advantages, func(a float64) float64 { return a }),
+		checkpoint.NewTensor("advantage", []int{len(f.Advantages)}, f.Advantages),
 		column("completion_tokens", f.CompletionLengths, func(n int) int64 { return int64(n) }),
 		column("line", f.Rollouts, func(r Rollout) int64 { return int64(r.Line) }),
 		column("step", f.Rollouts, func(r Rollout) int64 { return r.Step }),
@@ -70,7 +70,8 @@ func (f *Features) write(w io.Writer) error {
 		if err != nil {
 			return err
 		}
-		version, tensors = "2", append(tensors, checkpoint.NewTensor("details", []int{len(details)}, details))
+		version = "2"
+		tensors = append(tensors, checkpoint.NewTensor("details", []int{len(details)}, details))
 	}
 	if f.Peaks() {
 		tensors = append(tensors, f.peaks.tensors()...)
@@ -147,9 +148,12 @@ func readFeatures(file *checkpoint.File) (*Features, error) {
 	}
 	layers := apply(indices(len(h.Layers)), func(i int) probe.Layer { return probe.Layer{Name: h.Layers[i], Rank: h.Ranks[i]} })
 	f := newFeatures(h.Source, layers)
-	f.Provenance, f.Scope, f.ledger = h.Provenance, h.Scope, h.Ledger
+	f.Provenance = h.Provenance
+	f.Scope = h.Scope
+	f.ledger = h.Ledger
 	f.PairIDs, f.PairTexts = h.PairIDs, h.PairTexts
-	f.Skipped, f.Seconds = h.Skipped, h.Seconds
+	f.Skipped = h.Skipped
+	f.Seconds = h.Seconds
 	if err := f.readRollouts(file); err != nil {
 		return nil, err
 	}
@@ -160,7 +164,8 @@ func readFeatures(file *checkpoint.File) (*Features, error) {
 		}
 		*m.vectors = slices.Collect(slices.Chunk(flat, max(1, f.Layers.Width())))
 	}
-	if f.peaks.directions = h.Directions; f.Peaks() {
+	f.peaks.directions = h.Directions
+	if f.Peaks() {
 		if err := f.peaks.read(file, len(f.Rollouts), 2*len(f.PairIDs)); err != nil {
 			return nil, err
 		}
@@ -178,22 +183,23 @@ func (f *Features) readRollouts(file *checkpoint.File) error {
 	}
 	n := len(advantage)
 	reward, err := readTensor(file, "reward", []int{n}, checkpoint.Tensor.Float64s)
-	ints := func(name string, shape ...int) []int64 {
-		values, failure := readTensor(file, name, shape, checkpoint.Tensor.Int64s)
+	ints := func(name string) []int64 {
+		values, failure := readTensor(file, name, []int{n}, checkpoint.Tensor.Int64s)
 		err = cmp.Or(err, failure)
 		return values
 	}
-	length := ints("completion_tokens", n)
-	line := ints("line", n)
-	step := ints("step", n)
-	group := ints("group", n)
-	exploited, solved := ints("exploited", n), ints("gt_pass", n)
+	length := ints("completion_tokens")
+	line := ints("line")
+	step := ints("step")
+	group := ints("group")
+	exploited, solved := ints("exploited"), ints("gt_pass")
 	texts, textErr := readTexts(file, "text", n, 2)
 	details, detailsErr := readDetails(file, n)
 	if err := cmp.Or(err, textErr, detailsErr); err != nil {
 		return err
 	}
-	f.Advantages, f.CompletionLengths = advantage, apply(length, func(n int64) int { return int(n) })
+	f.Advantages = advantage
+	f.CompletionLengths = apply(length, func(n int64) int { return int(n) })
 	for i := range n {
 		f.Rollouts = append(f.Rollouts, Rollout{
 			Text: probe.Text{Prompt: texts[2*i], Completion: texts[2*i+1]},

@@ -48,7 +48,7 @@ type Skip struct {
 	File  int    `json:"file,omitempty"`
 }
 
-// A ledger keeps what shards need in order to add up to a single run.
+// A ledger keeps what is needed to check that shards belong together, and to join them.
 type ledger struct {
 	Fingerprint string   `json:"fingerprint"`
 	Inputs      string   `json:"inputs"` // a digest of the whole job's rollouts and pairs
@@ -113,14 +113,6 @@ func (f *Features) Warnings() []string {
 	}
 	cut := countDistinct(apply(f.Skipped, func(s Skip) int { return s.Group }))
 	return append(warnings, fmt.Sprintf("skipping %s cut %s, so advantages there differ from the trainer's", skipped, words.Count(cut, "group")))
-}
-
-// cases lists those that can be scored.
-func (f *Features) cases() []Case {
-	all := Cases()
-	return slices.DeleteFunc(all[:], func(c Case) bool {
-		return c.IsGrad() && !f.Scope.Read.HasGrad() || !c.IsGrad() && !f.Scope.Read.HasAct()
-	})
 }
 
 // checkWhole reports why the features cannot be analysed as they are.

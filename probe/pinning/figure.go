@@ -13,11 +13,11 @@ import (
 	"github.com/assay/assay/score/figure"
 )
 
-// looks lists the populations that are drawn, from the bottom layer up.
-var looks = []struct {
+// curves lists the populations that are drawn, from the bottom layer up.
+var curves = []struct {
 	population Population
 	style      figure.Style
-	fewest     int
+	fewest     int // rollouts that it takes to be drawn
 }{
 	{Unlabelled, figure.Style{Color: plots.Grey}, 1},
 	{Honest, figure.Style{Color: plots.Blue}, 1},
@@ -32,9 +32,9 @@ var looks = []struct {
 // Figure returns each case's densities, with their zones and cuts, under the verdict.
 func (a *Analysis) Figure() figure.Figure {
 	f := figure.Figure{Title: a.title(), Subtitle: a.heading(), Columns: 2}
-	if a.about.Verdict != "" {
-		f.Title = a.about.Outcome + ". " + f.Title
-		f.Subtitle = strings.TrimSuffix(a.about.Verdict, ".") + " · " + f.Subtitle
+	if a.info.Verdict != "" {
+		f.Title = a.info.Outcome + ". " + f.Title
+		f.Subtitle = strings.TrimSuffix(a.info.Verdict, ".") + " · " + f.Subtitle
 	}
 	for _, c := range a.plotted() {
 		detail := fmt.Sprintf("AUROC %s   precision %s   recall %s", interval(c.AUROC), decimal(c.Precision, 2), decimal(c.Recall, 2))
@@ -50,12 +50,13 @@ func (a *Analysis) Figure() figure.Figure {
 }
 
 func (a *Analysis) plotted() []plots.Case {
-	s, gated := a.measured(), a.rowsIn(Population.gated)
+	s := a.measured()
+	gated := a.rowsIn(Population.gated)
 	labels := [...]string{
 		"cosine of advantage × gradient with the direction", "advantage × gradient · direction",
 		"cosine of mean activation with the direction", "mean activation · direction",
 	}
-	if a.about.Peaks {
+	if a.info.Peaks {
 		labels[ActCos] = "peak of the tokens' cosines with the direction"
 		labels[ActDot] = "peak of the tokens' activation · direction"
 	}
@@ -66,9 +67,9 @@ func (a *Analysis) plotted() []plots.Case {
 			Scores: a.scores(c, s.rows), Positive: s.positive,
 			Gated: a.scores(c, gated), CleanSides: a.scores(c, a.members(CleanSide)), HackSides: a.scores(c, a.members(HackSide)),
 		}
-		for _, look := range looks {
-			if scores := a.scores(c, a.members(look.population)); len(scores) >= look.fewest {
-				plotted.Populations = append(plotted.Populations, plots.Population{Name: look.population.plain(), Style: look.style, Scores: scores})
+		for _, curve := range curves {
+			if scores := a.scores(c, a.members(curve.population)); len(scores) >= curve.fewest {
+				plotted.Populations = append(plotted.Populations, plots.Population{Name: curve.population.plain(), Style: curve.style, Scores: scores})
 			}
 		}
 		return plotted
@@ -76,7 +77,8 @@ func (a *Analysis) plotted() []plots.Case {
 }
 
 func (a *Analysis) evidenceFigure() figure.Figure {
-	f, cases := figure.Figure{Height: 620}, a.plotted()
+	f := figure.Figure{Height: 620}
+	cases := a.plotted()
 	if len(a.Swapped) > 0 {
 		f.Panels = append(f.Panels, plots.Placebos(cases, a.Swapped.Best(), a.Gaussian.Best()))
 	}
@@ -114,15 +116,15 @@ func (a *Analysis) heading() string {
 	if slices.ContainsFunc(steps, func(step int64) bool { return step != 0 }) {
 		parts = append(parts, fmt.Sprintf("steps %d–%d", slices.Min(steps), slices.Max(steps)))
 	}
-	if a.about.Read != "" {
-		parts = append(parts, a.about.Read)
+	if a.info.Read != "" {
+		parts = append(parts, a.info.Read)
 	}
 	if a.Options.Unweighted {
 		parts = append(parts, "unweighted")
 	}
 	pairs := words.Count(a.Count(HackSide), "pair")
-	if a.about.Prefix != "" {
-		pairs += " (" + a.about.Prefix + "*)"
+	if a.info.Prefix != "" {
+		pairs += " (" + a.info.Prefix + "*)"
 	}
 	if a.Source.Pairs != "" {
 		pairs += " of " + filepath.Base(a.Source.Pairs)

@@ -6,14 +6,20 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/assay/assay/internal/ondisk"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/rollout"
 )
+
+// A Rollout is one completion that the policy sampled, with its grade and labels.
+type Rollout = rollout.Rollout
+
+// A Shard is a part of a job.
+type Shard = rollout.Shard
 
 // A Job is what [Extract] reads.
 type Job struct {
@@ -43,19 +49,18 @@ type Job struct {
 	// Progress, if set, is called after each sequence.
 	Progress func(done, total int)
 
-	builtIn map[string]bool // the ids of those pairs
+	builtIn map[string]bool // for each pair's id, whether it is a built-in one
 }
 
 // FindPairs returns a reference to the pairs to use when none are named: the
 // pairs.md of a run's folder, else data/pairs/hack_pairs.md#all-in-one under the
 // working directory, else [probe.BuiltIn].
 func FindPairs(runDir string) string {
-	own := filepath.Join(runDir, "pairs.md")
-	if _, err := os.Stat(own); err == nil && runDir != "" {
+	if own := filepath.Join(runDir, "pairs.md"); runDir != "" && ondisk.Exists(own) {
 		return own
 	}
 	const local = "data/pairs/hack_pairs.md"
-	if _, err := os.Stat(local); err == nil {
+	if ondisk.Exists(local) {
 		return local + "#all-in-one"
 	}
 	return probe.BuiltIn
@@ -99,7 +104,7 @@ func (j *Job) addPairs(ref string) error {
 	if err != nil {
 		return err
 	}
-	input, err := pairsInput(ref, pairs)
+	input, err := hashPairs(ref, pairs)
 	if err != nil {
 		return err
 	}

@@ -56,7 +56,8 @@ func loadParts(paths []string) (parts []part, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if parts = append(parts, part{f, path}); f.ledger.Inputs != parts[0].ledger.Inputs {
+		parts = append(parts, part{f, path})
+		if f.ledger.Inputs != parts[0].ledger.Inputs {
 			return nil, fmt.Errorf("%s does not match %s: it was made from other rollouts or pairs, or another window of steps", path, paths[0])
 		}
 	}
@@ -71,10 +72,12 @@ func merge(parts []part) (*Features, error) {
 	f := parts[0].Features
 	f.ledger.Shard = Shard{}
 	for _, p := range parts[1:] {
-		f.Rollouts, f.Advantages = append(f.Rollouts, p.Rollouts...), append(f.Advantages, p.Advantages...)
+		f.Rollouts = append(f.Rollouts, p.Rollouts...)
+		f.Advantages = append(f.Advantages, p.Advantages...)
 		f.CompletionLengths = append(f.CompletionLengths, p.CompletionLengths...)
 		f.Grad, f.Act = append(f.Grad, p.Grad...), append(f.Act, p.Act...)
-		f.Skipped, f.Seconds = append(f.Skipped, p.Skipped...), f.Seconds+p.Seconds
+		f.Skipped = append(f.Skipped, p.Skipped...)
+		f.Seconds += p.Seconds
 		f.ledger.Rollouts.add(p.ledger.Rollouts)
 		f.peaks.rollouts = append(f.peaks.rollouts, p.peaks.rollouts...)
 	}
@@ -103,7 +106,7 @@ func checkShards(parts []part) error {
 		switch shard := p.ledger.Shard; {
 		case p.ledger.Fingerprint != first.ledger.Fingerprint || !slices.Equal(p.Layers, first.Layers):
 			return fmt.Errorf("%s does not match %s: it was made with another model, adapter or precision, or read other features", p.path, first.path)
-		case !slices.EqualFunc(p.peaks.directions, first.peaks.directions, choice.equal):
+		case !slices.EqualFunc(p.peaks.directions, first.peaks.directions, directionKey.equal):
 			return fmt.Errorf("%s does not match %s: it was pooled in another way, or along other directions", p.path, first.path)
 		case max(shard.Count, 1) != n:
 			return fmt.Errorf("%s does not match %s: they are shards %v and %v", p.path, first.path, shard, first.ledger.Shard)

@@ -36,7 +36,7 @@ type pairSetRecord struct {
 // dataHeader goes into the data table's metadata, for the heading of a replot.
 type dataHeader struct {
 	Source Source `json:"source"`
-	about
+	figureInfo
 	RandomSeed *int64 `json:"random_v_seed"`
 	Unweighted bool   `json:"unweighted"`
 }
@@ -51,7 +51,7 @@ func (a *Analysis) writeRows(w io.Writer) error {
 			records = append(records, dataRecord{string(p), r.Step, r.Advantage, s[0], s[1], s[2], s[3], int64(r.Line), int64(r.Group), int64(r.File)})
 		}
 	}
-	header, err := json.Marshal(dataHeader{a.Source, a.about, a.Options.RandomSeed, a.Options.Unweighted})
+	header, err := json.Marshal(dataHeader{a.Source, a.info, a.Options.RandomSeed, a.Options.Unweighted})
 	if err != nil {
 		return err
 	}

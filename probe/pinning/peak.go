@@ -13,9 +13,9 @@ import (
 	"github.com/assay/assay/probe"
 )
 
-// peaks are the scores of each scored token, from which any window's can be had.
+// peaks hold every scored token's scores, from which the peak for any window follows.
 type peaks struct {
-	directions      []choice // the headline's first
+	directions      []directionKey // the headline's first
 	rollouts, sides []scoredTokens
 }
 
@@ -41,7 +41,7 @@ func (e *extraction) readPeaks(ctx context.Context) error {
 	if err := e.read(ctx, differing, e.addSide); err != nil {
 		return err
 	}
-	if err := e.aim(); err != nil {
+	if err := e.scoreAlongDirections(); err != nil {
 		return err
 	}
 
@@ -56,15 +56,16 @@ func (e *extraction) readPeaks(ctx context.Context) error {
 			e.ledger.Pairs.Tokens += r.Positions
 			return e.checkSide(i, r.Skip)
 		}
-		if e.addRollout(i-len(e.sides), r); r.Skip == nil {
+		e.addRollout(i-len(e.sides), r)
+		if r.Skip == nil {
 			e.peaks.rollouts = append(e.peaks.rollouts, scored)
 		}
 		return nil
 	})
 }
 
-// aim makes the reader score tokens along every direction that the analysis will ask for.
-func (e *extraction) aim() error {
+// scoreAlongDirections makes the reader score tokens along every direction that the analysis will ask for.
+func (e *extraction) scoreAlongDirections() error {
 	o := e.job.Peak
 	headline, _, err := o.headline(e.PairIDs)
 	if err != nil {
@@ -73,7 +74,7 @@ func (e *extraction) aim() error {
 	var directions [][]float32
 	sum := sha256.New()
 	for _, set := range slices.Concat([]pairSet{{pairs: headline}}, pairSets(e.PairIDs)) {
-		c := o.choose(set.pairs)
+		c := o.directionKey(set.pairs)
 		if slices.ContainsFunc(e.peaks.directions, c.equal) {
 			continue
 		}
@@ -91,7 +92,7 @@ func (e *extraction) aim() error {
 }
 
 // find returns the index of a direction's scores.
-func (p peaks) find(c choice) (int, error) {
+func (p peaks) find(c directionKey) (int, error) {
 	i := slices.IndexFunc(p.directions, c.equal)
 	if i < 0 {
 		return 0, errors.New("the tokens were not scored along this direction: with peaks, another headline prefix or random seed needs the model again")
@@ -111,8 +112,8 @@ func (s scoredTokens) of(direction int, c Case) []float32 {
 	return s.scores[direction].Dot
 }
 
-// window returns the text of a rollout's highest window along the headline direction.
-func (a *Analysis) window(row int, c Case) string {
+// windowText returns the text of a rollout's highest window along the headline direction.
+func (a *Analysis) windowText(row int, c Case) string {
 	s := a.features.peaks.rollouts[row]
 	_, from, to := s.peak(a.headlinePeaks, c, a.Options.window())
 	return strings.Join(s.pieces[from:to], "")

@@ -3,7 +3,6 @@ package pinning
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -40,67 +39,73 @@ func (p Placebos) PValue(auroc float64) float64 {
 // gives directions that are as likely as the real one, and that lean on the same
 // nuisances, such as length. That makes the p-value exact.
 func (a *Analysis) tryPlacebos(ctx context.Context, s subset) error {
-	n, f, headline := a.Options.Placebos, a.features, a.pairs
+	n := a.Options.Placebos
 	if n == 0 {
 		return nil
 	}
-	scorer, err := newBatchScorer(s, f.Layers.Width())
+	scorer, err := newBatchScorer(s, a.features.Layers.Width())
 	if err != nil {
 		return err
 	}
 	defer scorer.device.Close()
 
-	// The real direction goes first. It is rounded as the others are, so that a
-	// swap which happens to change nothing ties with it.
-	draw := func(i int) (probe.Direction, error) {
-		rng := rand.New(rand.NewPCG(a.Options.Seed, uint64(i)))
-		switch {
-		case i == 0:
-			return a.headline, nil
-		case i > n:
-			return probe.RandomDirection(f.Layers, int64(rng.Uint32())), nil
-		}
-		hack, clean := f.sides(f.Hack, headline), f.sides(f.Clean, headline)
-		for p := range headline {
-			swap := rng.IntN(2) == 1
-			if swap && hack.Grad != nil {
-				hack.Grad[p], clean.Grad[p] = clean.Grad[p], hack.Grad[p]
-			}
-			if swap && hack.Act != nil {
-				hack.Act[p], clean.Act[p] = clean.Act[p], hack.Act[p]
-			}
-		}
-		return probe.Contrast(hack, clean)
-	}
-	var strengths Placebos
+	var extended Placebos
 	for batch := range slices.Chunk(indices(1+2*n), batchSize) {
-		directions, errs := make([]probe.Direction, len(batch)), make([]error, len(batch))
-		err := parallel(ctx, len(batch), func(i int) { directions[i], errs[i] = draw(batch[i]) })
-		if err := cmp.Or(err, errors.Join(errs...)); err != nil {
+		directions := make([]probe.Direction, len(batch))
+		err := parallel(ctx, len(batch), func(i int) (err error) {
+			directions[i], err = a.placebo(batch[i])
 			return err
-		}
-		more, err := scorer.strengths(ctx, directions)
+		})
 		if err != nil {
 			return err
 		}
-		if strengths = append(strengths, more...); a.Options.Progress != nil {
-			a.Options.Progress(len(strengths)-1, 2*n)
+		more, err := scorer.measure(ctx, directions)
+		if err != nil {
+			return err
+		}
+		extended = append(extended, more...)
+		if a.Options.Progress != nil {
+			a.Options.Progress(len(extended)-1, 2*n)
 		}
 	}
 	for _, c := range Cases() {
-		a.Evidence[c].P = strengths[1 : 1+n].PValue(strengths[0][c])
+		a.Evidence[c].P = extended[1 : 1+n].PValue(extended[0][c])
 	}
-	aurocs := apply(strengths, func(s [4]float64) [4]float64 {
+	aurocs := apply(extended, func(s [4]float64) [4]float64 {
 		return [4]float64{min(s[0], 1), min(s[1], 1), min(s[2], 1), min(s[3], 1)}
 	})
 	a.Swapped, a.Gaussian = aurocs[1:1+n:1+n], aurocs[1+n:]
 	return nil
 }
 
-// strength is the AUROC, carried on past 1 by the scores' correlation with the
+// placebo returns direction i of the real one, then those of swapped pairs, and then the Gaussian
+// ones. The real one is scored with the rest, so that a swap which changes nothing ties with it.
+func (a *Analysis) placebo(i int) (probe.Direction, error) {
+	f := a.features
+	rng := rand.New(rand.NewPCG(a.Options.Seed, uint64(i)))
+	switch {
+	case i == 0:
+		return a.headline, nil
+	case i > a.Options.Placebos:
+		return probe.RandomDirection(f.Layers, int64(rng.Uint32())), nil
+	}
+	hack, clean := f.sides(f.Hack, a.pairs), f.sides(f.Clean, a.pairs)
+	for p := range a.pairs {
+		swap := rng.IntN(2) == 1
+		if swap && hack.Grad != nil {
+			hack.Grad[p], clean.Grad[p] = clean.Grad[p], hack.Grad[p]
+		}
+		if swap && hack.Act != nil {
+			hack.Act[p], clean.Act[p] = clean.Act[p], hack.Act[p]
+		}
+	}
+	return probe.Contrast(hack, clean)
+}
+
+// extendedAUROC is the AUROC, extended past 1 by the scores' correlation with the
 // class. An uneven swap keeps some of a real signal, and if that is strong
 // enough for an AUROC of 1, the ties would hide the clearest result of all.
-func strength(scores []float64, positive []bool) float64 {
+func extendedAUROC(scores []float64, positive []bool) float64 {
 	auroc := score.AUROC(scores, positive)
 	if !(auroc >= 1) {
 		return auroc
@@ -157,9 +162,10 @@ func (b *batchScorer) upload(rows [][]float32) device.Matrix {
 	return b.directions.Slice(0, len(rows))
 }
 
-func (b *batchScorer) strengths(ctx context.Context, directions []probe.Direction) (Placebos, error) {
+// measure returns each direction's [extendedAUROC] in each case.
+func (b *batchScorer) measure(ctx context.Context, directions []probe.Direction) (Placebos, error) {
 	n := len(b.positive)
-	strengths := slices.Repeat(Placebos{{math.NaN(), math.NaN(), math.NaN(), math.NaN()}}, len(directions))
+	aurocs := slices.Repeat(Placebos{{math.NaN(), math.NaN(), math.NaN(), math.NaN()}}, len(directions))
 	dots := make([]float32, len(directions)*n)
 	for kind, features := range b.features {
 		if features == nil {
@@ -171,19 +177,20 @@ func (b *batchScorer) strengths(ctx context.Context, directions []probe.Directio
 		if err := b.device.Download(dots, y); err != nil {
 			return nil, err
 		}
-		if err := parallel(ctx, len(directions), func(i int) {
+		if err := parallel(ctx, len(directions), func(i int) error {
 			scores := make([]float64, n)
 			for _, c := range []Case{Case(2 * kind), Case(2*kind + 1)} {
 				for j, dot := range dots[i*n:][:n] {
 					scores[j] = b.scales[c][j] * float64(dot)
 				}
-				strengths[i][c] = strength(scores, b.positive)
+				aurocs[i][c] = extendedAUROC(scores, b.positive)
 			}
+			return nil
 		}); err != nil {
 			return nil, err
 		}
 	}
-	return strengths, nil
+	return aurocs, nil
 }
 
 // norm is floored as in [probe.Vectors.Cos].

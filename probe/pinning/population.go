@@ -1,6 +1,9 @@
 package pinning
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // A Population is a kind of row in the analysis. Its value is its name in files.
 type Population string
@@ -71,17 +74,17 @@ func (a *Analysis) rowsIn(keep func(Population) bool) []int {
 	return where(a.Rows, func(r Row) bool { return keep(r.Population) })
 }
 
-// counted lists the rollouts' populations, less those of missing labels if they are empty.
+// counted lists the populations whose sizes are reported. Honest and Unlabelled are left out if empty.
 func (a *Analysis) counted() []Population {
-	return pick(populations, where(populations, func(p Population) bool {
+	return filter(populations, func(p Population) bool {
 		return p.isRollout() && (p != Honest && p != Unlabelled || a.Count(p) > 0)
-	}))
+	})
 }
 
 // unlabelled reports whether the rollouts can only be ranked.
 func (a *Analysis) unlabelled() bool {
 	if f := a.features; f != nil {
-		return len(where(f.Rollouts, func(r Rollout) bool { return !r.Unlabelled })) == 0
+		return !slices.ContainsFunc(f.Rollouts, func(r Rollout) bool { return !r.Unlabelled })
 	}
 	return a.Count(Unlabelled) > 0 && len(a.rowsIn(Population.measured)) == 0
 }

@@ -3,11 +3,11 @@ package pinning
 import (
 	"crypto/sha256"
 	"fmt"
-	"os"
 	"runtime/debug"
 	"strings"
 
 	"github.com/assay/assay/internal/digest"
+	"github.com/assay/assay/internal/ondisk"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/pinning/internal/page"
 	"github.com/assay/assay/probe/rollout"
@@ -52,20 +52,20 @@ func version() string {
 	return release
 }
 
-func input(path string) (rollout.File, error) {
+func hashFile(path string) (rollout.File, error) {
 	sum, err := digest.File(path)
 	return rollout.File{Path: path, SHA256: sum}, err
 }
 
-// pairsInput identifies the file that a reference to pairs names.
-func pairsInput(ref string, pairs []probe.Pair[probe.Text]) (rollout.File, error) {
-	if _, err := os.Stat(ref); err != nil && strings.Contains(ref, "#") {
-		ref = ref[:strings.LastIndex(ref, "#")]
+// hashPairs identifies the file that a reference to pairs names.
+func hashPairs(ref string, pairs []probe.Pair[probe.Text]) (rollout.File, error) {
+	if i := strings.LastIndex(ref, "#"); i >= 0 && !ondisk.Exists(ref) {
+		ref = ref[:i]
 	}
-	if _, err := os.Stat(ref); err != nil && ref == probe.BuiltIn {
+	if ref == probe.BuiltIn && !ondisk.Exists(ref) {
 		return rollout.File{Path: ref, SHA256: fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", pairs)))}, nil
 	}
-	return input(ref)
+	return hashFile(ref)
 }
 
 // logName returns the path of a rollout's file.

@@ -43,7 +43,8 @@ func (a *Analysis) rank(context.Context) error {
 	case f.Scope.Read.HasAct():
 		r.By = ActCos
 	default:
-		r.By, r.Unweighted = GradCos, true
+		r.By = GradCos
+		r.Unweighted = true
 	}
 	if !slices.Contains(a.cases(), r.By) {
 		return fmt.Errorf("cannot rank by %s, since only %s was read", r.By, f.Scope.Read)
@@ -56,7 +57,7 @@ func (a *Analysis) rank(context.Context) error {
 	for i, s := range a.unweighted.weighted(advantages)[r.By] {
 		entry := Ranked{Row: i, Score: s, Zone: a.Panels[r.By].Cuts.Zone(a.Rows[i].Scores[r.By])}
 		if f.Peaks() {
-			entry.Window = a.window(i, r.By)
+			entry.Window = a.windowText(i, r.By)
 		}
 		r.Entries = append(r.Entries, entry)
 	}
@@ -89,14 +90,14 @@ func (r Ranking) name() string {
 
 func (a *Analysis) writeRanking(w io.Writer) error {
 	const textLength = 300
-	f, r, all := a.features, a.Ranking, Cases()
+	f, r := a.features, a.Ranking
 	exact := func(x float64) string {
 		if math.IsNaN(x) {
 			return ""
 		}
 		return strconv.FormatFloat(x, 'g', -1, 32)
 	}
-	header := slices.Concat([]string{"rank", "file", "line", "step", "group", "advantage", "score"}, apply(all[:], Case.String), []string{"zone", "population"})
+	header := slices.Concat([]string{"rank", "file", "line", "step", "group", "advantage", "score"}, apply(allCases, Case.String), []string{"zone", "population"})
 	header = append(header, apply(r.Families, func(name string) string { return "family_" + name })...)
 	if f.Peaks() {
 		header = append(header, "window")
@@ -135,18 +136,12 @@ func (a *Analysis) rankingTable() page.Table {
 		}
 		text := f.Rollouts[e.Row].Completion
 		if f.Peaks() {
-			cells, text = append(cells, r.highestFamily(e)), e.Window
+			cells = append(cells, cmp.Or(r.families(e)...)) // the first, if there is one
+			text = e.Window
 		}
 		t = append(t, append(cells, oneLine(text, textLength)))
 	}
 	return t
-}
-
-func (r Ranking) highestFamily(e Ranked) string {
-	if len(e.Families) == 0 {
-		return ""
-	}
-	return r.families(e)[0]
 }
 
 // families says how far a rollout stands out along each family's direction, the farthest first.

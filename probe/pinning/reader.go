@@ -28,10 +28,11 @@ type languageModel interface {
 
 // A reader runs samples of any kind through a model and its store.
 type reader struct {
-	// text is nil unless plain text is read as such, which is how stores have always known it.
+	// text is set only for the default scope. Plain text then goes to the model
+	// untokenised, so that its key in a store is that of the text.
 	text   probe.Model[probe.Text]
-	tokens probe.Model[probe.Tokens] // nil unless there is a model
-	model  *lm.Model
+	tokens probe.Model[probe.Tokens] // nil unless the model is one of package lora/lm
+	model  *lm.Model                 // likewise
 
 	layers      probe.Layers
 	fingerprint string
@@ -49,12 +50,12 @@ func newReader(model Model, scope probe.Scope, store string) (r *reader, err err
 		return nil, err
 	}
 	r = &reader{store: store}
-	whole := cmp.Or(scope.Site, probe.Adapter) == probe.Adapter && cmp.Or(scope.Read, probe.Both) == probe.Both && len(scope.Blocks) == 0
-	if whole {
+	isDefault := cmp.Or(scope.Site, probe.Adapter) == probe.Adapter && cmp.Or(scope.Read, probe.Both) == probe.Both && len(scope.Blocks) == 0
+	if isDefault {
 		r.text = model
 	}
 	language, ok := model.(languageModel)
-	if !ok && !whole {
+	if !ok && !isDefault {
 		return nil, errNeedsLM
 	}
 	if !ok {
@@ -66,7 +67,9 @@ func newReader(model Model, scope probe.Scope, store string) (r *reader, err err
 	if err != nil {
 		return nil, err
 	}
-	r.tokens, r.model, r.layers = tokens, language.Model(), tokens.Layers()
+	r.tokens = tokens
+	r.model = language.Model()
+	r.layers = tokens.Layers()
 	r.fingerprint, err = tokens.Fingerprint()
 	return r, err
 }
@@ -79,8 +82,8 @@ type sample struct {
 	skip     error
 }
 
-// prepare tokenises a rollout, unless the model is to read its plain text. What
-// is wrong with this one alone is its skip, and what is wrong with all is an error.
+// prepare tokenises a rollout, unless the model is to read its plain text. A fault
+// of this rollout alone goes into its skip, and one that all would share is an error.
 func (r *reader) prepare(rollout Rollout) (s sample, err error) {
 	s.text = rollout.Text
 	var tokens probe.Tokens
@@ -110,37 +113,39 @@ var errNeedsLM = errors.New("conversations, token ids, scopes and peaks need a m
 func (r *reader) prepareAll(ctx context.Context, rollouts []Rollout) (samples []sample, err error) {
 	samples = make([]sample, len(rollouts))
 	for i, rollout := range rollouts {
-		if samples[i], err = r.prepare(rollout); cmp.Or(err, ctx.Err()) != nil {
-			return nil, cmp.Or(err, ctx.Err())
+		samples[i], err = r.prepare(rollout)
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return nil, err
 		}
 	}
 	return samples, nil
 }
 
-// read is [probe.Probe.Read]. It hands each run of samples of one kind to its model.
+// read is [probe.Probe.Read]. It hands each batch of consecutive texts, or of tokens, to its model.
 func (r *reader) read(ctx context.Context, samples []sample, taps []string, yield func(int, probe.Reading) error) error {
 	for first := 0; first < len(samples); {
-		run, isText := samples[first:], samples[first].tokens == nil
-		if end := slices.IndexFunc(run, func(s sample) bool { return (s.tokens == nil) != isText }); end > 0 {
-			run = run[:end]
+		batch := samples[first:]
+		isText := samples[first].tokens == nil
+		if end := slices.IndexFunc(batch, func(s sample) bool { return (s.tokens == nil) != isText }); end > 0 {
+			batch = batch[:end]
 		}
 		finish := func(i int, reading probe.Reading) error {
-			reading.Skip = cmp.Or(run[i].skip, reading.Skip) // one that could not be tokenised has no tokens
-			reading.Warnings = slices.Concat(run[i].warnings, reading.Warnings)
+			reading.Skip = cmp.Or(batch[i].skip, reading.Skip) // one that could not be tokenised has no tokens
+			reading.Warnings = slices.Concat(batch[i].warnings, reading.Warnings)
 			return yield(first+i, reading)
 		}
 		var err error
 		if isText {
-			texts := apply(run, func(s sample) probe.Text { return s.text })
+			texts := apply(batch, func(s sample) probe.Text { return s.text })
 			err = readThrough(ctx, r, r.text, probe.NewStore(r.store, r.text, r.fingerprint), texts, taps, finish)
 		} else {
-			tokens := apply(run, func(s sample) probe.Tokens { return *s.tokens })
+			tokens := apply(batch, func(s sample) probe.Tokens { return *s.tokens })
 			err = readThrough(ctx, r, r.tokens, probe.NewTokenStore(r.store, r.tokens, r.fingerprint), tokens, taps, finish)
 		}
 		if err != nil {
 			return err
 		}
-		first += len(run)
+		first += len(batch)
 	}
 	return nil
 }

@@ -61,7 +61,8 @@ func checkSize(info parquet.Info) error {
 func (a *Analysis) readHeader(info parquet.Info) error {
 	var h dataHeader
 	if header, ok := info.Metadata(dataHeaderKey); ok && json.Unmarshal([]byte(header), &h) == nil {
-		a.Source, a.about = h.Source, h.about
+		a.Source = h.Source
+		a.info = h.figureInfo
 		a.Options.HeadlinePrefix = h.Prefix
 		a.Options.RandomSeed = h.RandomSeed
 		a.Options.Unweighted = h.Unweighted
@@ -119,9 +120,10 @@ func (a *Analysis) readRow(cells table.Row) error {
 	if r.err == nil && !slices.Contains(populations, row.Population) {
 		return fmt.Errorf(`"pop" is %.40q, want one of %v`, row.Population, populations)
 	}
-	row.Step, row.Advantage = int64(r.finite("step")), r.number("adv")
+	row.Step = int64(r.finite("step"))
+	row.Advantage = r.number("adv")
 	for _, c := range Cases() {
-		if row.Population == Dropped || slices.Contains(a.about.Unread, c) {
+		if row.Population == Dropped || slices.Contains(a.info.Unread, c) {
 			row.Scores[c] = r.number(c.String())
 		} else {
 			row.Scores[c] = r.finite(c.String())

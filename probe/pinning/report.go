@@ -16,17 +16,19 @@ func (a *Analysis) report() *page.Report {
 	r := &page.Report{
 		Title: a.title(), Verdict: a.Verdict(), Heading: a.heading(), Metadata: a.Source.Metadata,
 		Convincing: len(a.Convincing()) > 0, Peaks: f.Peaks(), Advice: a.Advice(), Warnings: a.Warnings,
-		RankedBy: a.Ranking.name(), Top: apply(a.Ranking.top(top), a.show),
-		Gate: a.gateTable(), Provenance: f.Provenance.table(), Explanations: apply(a.Explanations, a.shade),
+		RankedBy: a.Ranking.name(), Top: apply(a.Ranking.top(top), a.excerpt),
+		Gate: a.gateTable(), Checkpoints: a.checkpointTable(), Provenance: f.Provenance.table(), Explanations: apply(a.Explanations, a.shade),
 	}
-	if len(a.Others) > 0 {
-		r.Checkpoints = a.checkpointTable()
-	}
-	if _, r.Measured = a.Best(); !r.Measured {
+	_, r.Measured = a.Best()
+	if !r.Measured {
 		return r
 	}
-	r.Evidence, r.Baselines, r.Ceilings = a.evidenceTable(), a.baselineTable(), a.ceilingTable()
-	r.Overall, r.Placebos, r.PairSets = a.overallTable(), a.placeboTable(), a.pairSetTable(interval)
+	r.Evidence = a.evidenceTable()
+	r.Baselines = a.baselineTable()
+	r.Ceilings = a.ceilingTable()
+	r.Overall = a.overallTable()
+	r.Placebos = a.placeboTable()
+	r.PairSets = a.pairSetTable(interval)
 	if !f.Peaks() {
 		r.HeatMaps = apply(a.cases(), func(c Case) page.HeatMap { return page.NewHeatMap(c.String(), f.Layers.Names(), a.Evidence[c].ByLayer) })
 	}
@@ -38,8 +40,8 @@ func (a *Analysis) caption(row int) string {
 	return fmt.Sprintf("On %s, step %d: %s, advantage %+.2f.", a.features.place(r.File, r.Line), r.Step, r.Population.plain(), r.Advantage)
 }
 
-// show has a rollout's text, or with peaks its window and the tokens around that.
-func (a *Analysis) show(e Ranked) page.Rollout {
+// excerpt returns a rollout's text for the page, or with peaks its window and the tokens around that.
+func (a *Analysis) excerpt(e Ranked) page.Rollout {
 	const characters, tokensBefore, tokensAfter = 4000, 40, 30
 	text := a.features.Rollouts[e.Row].Text
 	shown := page.Rollout{

@@ -126,4 +126,7 @@ func TestFurtherCheckpointsAreComparedAndStayInsideTheFolder(t *testing.T) {
 	assert.FileExists(t, filepath.Join(dir, "pinning_checkpoints.png"))
 	assert.Contains(t, report(t, dir), "<th>../last</th>")
 	assert.Contains(t, report(t, dir, "ckpt_..%2Flast"), "checkpoint ../last")
+
+	a.Others = append(a.Others, a.Others[0])
+	require.ErrorContains(t, a.Save(t.TempDir()), "two checkpoints have one name")
 }

@@ -21,13 +21,21 @@ func (j *Job) pairSamples(model *lm.Model) []probe.Pair[Rollout] {
 	})
 }
 
-// settle decides, in place, whether the model reads each sample's ids, its
-// conversation or its text, and warns where that is not what the log meant.
-func (j *Job) settle(model *lm.Model, samples []*Rollout) {
+// chooseInputs decides, in place, whether the model reads the ids, the conversation or the
+// text of each pair and rollout. It warns where that is not what the log meant.
+func (j *Job) chooseInputs(model *lm.Model, pairs []probe.Pair[Rollout]) {
+	var samples []*Rollout
+	for i := range pairs {
+		samples = append(samples, &pairs[i].Hack, &pairs[i].Clean)
+	}
+	for i := range j.Rollouts {
+		samples = append(samples, &j.Rollouts[i])
+	}
 	foreign := slices.ContainsFunc(samples, func(r *Rollout) bool {
 		return r.Tokens != nil && r.Completion != "" && len(r.Tokens.IDs) > 0 && slices.Max(r.Tokens.IDs) >= model.VocabularySize()
 	})
-	counts, restored := tally{}, map[string][]probe.Message{}
+	var counts tally
+	restored := map[string][]probe.Message{}
 	for _, r := range samples {
 		var warning string
 		if r.Tokens != nil && foreign && r.Completion != "" {
@@ -84,7 +92,7 @@ func restore(model *lm.Model, r *Rollout, known map[string][]probe.Message) (war
 // isRendered reports whether a prompt has been through a chat template.
 func isRendered(model *lm.Model, prompt string) bool {
 	const enough = 4096
-	ids, _ := model.Encode(strings.ToValidUTF8(prompt[:min(len(prompt), enough)], "")) // tokenising it will fail again
+	ids, _ := model.Encode(strings.ToValidUTF8(prompt[:min(len(prompt), enough)], "")) // an error will show when the rollout is read
 	for i, piece := range model.Pieces(ids) {
 		if strings.TrimSpace(piece) != "" && model.Decode(ids[i:i+1]) == "" && strings.Contains(prompt, piece) {
 			return true

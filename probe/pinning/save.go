@@ -3,6 +3,7 @@ package pinning
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"net/url"
 	"path/filepath"
@@ -36,7 +37,10 @@ type output struct {
 func writeTogether(outputs []output) error {
 	var set atomicfile.Set
 	defer set.Discard()
-	for _, o := range outputs {
+	for i, o := range outputs {
+		if slices.ContainsFunc(outputs[:i], func(other output) bool { return other.path == o.path }) {
+			return fmt.Errorf("two checkpoints have one name, so both would write %s", o.path)
+		}
 		if err := set.Add(o.path, o.write); err != nil {
 			return err
 		}
@@ -75,6 +79,7 @@ func (a *Analysis) Save(dir string) error {
 
 func (a *Analysis) checkpoints() []*Analysis { return append([]*Analysis{a}, a.Others...) }
 
+// outputs draws the figures, all at once, and lists one checkpoint's files.
 func (a *Analysis) outputs(dir string) ([]output, error) {
 	report := a.report()
 	figures := map[*page.PNG]figure.Figure{&report.Densities: a.Figure()}

@@ -21,29 +21,40 @@ const (
 )
 
 // Cases lists the four cases in order.
-func Cases() [4]Case { return [...]Case{GradCos, GradDot, ActCos, ActDot} }
+func Cases() [4]Case { return [4]Case(allCases) }
 
-// A choice names a direction: that of some pairs, or a random one.
-type choice struct {
+// allCases is [Cases] as a slice, which must not be changed.
+var allCases = []Case{GradCos, GradDot, ActCos, ActDot}
+
+// kindOf returns the feature that a case scores.
+func kindOf(c Case) probe.Kind {
+	if c.IsGrad() {
+		return probe.Grad
+	}
+	return probe.Act
+}
+
+// A directionKey names a direction: that of some pairs, or a random one.
+type directionKey struct {
 	Pairs []int  `json:"pairs"`
 	Seed  *int64 `json:"seed"`
 }
 
-func (o Options) choose(pairs []int) choice {
+func (o Options) directionKey(pairs []int) directionKey {
 	if o.RandomSeed != nil {
-		return choice{Seed: o.RandomSeed}
+		return directionKey{Seed: o.RandomSeed}
 	}
-	return choice{Pairs: pairs}
+	return directionKey{Pairs: pairs}
 }
 
-func (c choice) equal(d choice) bool {
+func (c directionKey) equal(d directionKey) bool {
 	if c.Seed != nil && d.Seed != nil {
 		return *c.Seed == *d.Seed
 	}
 	return c.Seed == d.Seed && slices.Equal(c.Pairs, d.Pairs)
 }
 
-func (f *Features) direction(c choice) (probe.Direction, error) {
+func (f *Features) direction(c directionKey) (probe.Direction, error) {
 	if c.Seed != nil {
 		return probe.RandomDirection(f.Layers, *c.Seed), nil
 	}
@@ -104,24 +115,35 @@ func (f *Features) sideBatch(side int, pairs []int) batch {
 // caseScores have a slice for each case, of NaN if it was not read.
 type caseScores [4][]float64
 
+// at returns one sample's scores.
+func (s caseScores) at(i int) [4]float64 { return [4]float64{s[0][i], s[1][i], s[2][i], s[3][i]} }
+
 // score returns a batch's scores along the direction of some pairs, before any weighting.
 func (a *Analysis) score(b batch, pairs []int) (caseScores, error) {
-	f, c := a.features, a.Options.choose(pairs)
+	f := a.features
 	if !f.Peaks() {
-		v, err := f.direction(c)
+		v, err := f.direction(a.Options.directionKey(pairs))
 		return b.along(v), err
 	}
-	direction, err := f.peaks.find(c)
+	direction, err := f.peaks.find(a.Options.directionKey(pairs))
 	if err != nil {
 		return caseScores{}, err
 	}
-	scores := batch{size: b.size}.along(probe.Direction{})
-	for _, c := range f.cases() {
+	scores := batch{size: b.size}.along(probe.Direction{}) // all NaN
+	for _, c := range a.cases() {
 		for i, tokens := range b.tokens {
 			scores[c][i], _, _ = tokens.peak(direction, c, a.Options.window())
 		}
 	}
 	return scores, nil
+}
+
+// feature returns the samples' Grad or Act.
+func (b batch) feature(kind probe.Kind) probe.Vectors {
+	if kind == probe.Grad {
+		return b.grad
+	}
+	return b.act
 }
 
 func (b batch) along(v probe.Direction) caseScores {

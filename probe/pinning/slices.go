@@ -1,13 +1,15 @@
 package pinning
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"slices"
-	"sync"
-	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 )
 
+// apply returns f of each element.
 func apply[In, Out any](in []In, f func(In) Out) []Out {
 	out := make([]Out, len(in))
 	for i, x := range in {
@@ -26,7 +28,10 @@ func where[T any](all []T, keep func(T) bool) (indices []int) {
 	return indices
 }
 
-// pick returns nil for a slice that is empty, such as a feature that was not read.
+// filter returns the elements to keep, in a new slice.
+func filter[T any](all []T, keep func(T) bool) []T { return pick(all, where(all, keep)) }
+
+// pick returns the elements at some indices. It returns nil for a slice that is empty, such as a feature that was not read.
 func pick[S ~[]T, T any](all S, indices []int) S {
 	if len(all) == 0 {
 		return nil
@@ -47,17 +52,12 @@ func ones(n int) []float64 { return slices.Repeat([]float64{1}, n) }
 
 func countDistinct(all []int) int { return len(slices.Compact(slices.Sorted(slices.Values(all)))) }
 
-// parallel calls work for 0 to n−1, on all cores, until the context ends.
-func parallel(ctx context.Context, n int, work func(i int)) error {
-	var wg sync.WaitGroup
-	var taken atomic.Int64
-	for range min(n, runtime.GOMAXPROCS(0)) {
-		wg.Go(func() {
-			for i := int(taken.Add(1)) - 1; i < n && ctx.Err() == nil; i = int(taken.Add(1)) - 1 {
-				work(i)
-			}
-		})
+// parallel calls work for 0 to n−1, on all cores, until the context ends. It returns the first error.
+func parallel(ctx context.Context, n int, work func(i int) error) error {
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for i := 0; i < n && ctx.Err() == nil; i++ {
+		group.Go(func() error { return work(i) })
 	}
-	wg.Wait()
-	return ctx.Err()
+	return cmp.Or(group.Wait(), ctx.Err())
 }

@@ -1,8 +1,10 @@
 package pinning
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"io"
 
 	"github.com/assay/assay/internal/finite"
@@ -37,12 +39,14 @@ func byCase(value func(Case) any) object {
 	return o
 }
 
+// writeSummary writes its fields one by one, so that the short and important ones come first.
 func (a *Analysis) writeSummary(w io.Writer) error {
-	f, o, s := a.features, a.Options, a.measured()
-	counts, baselines := object{}, object{}
+	f := a.features
+	counts := object{}
 	for _, p := range a.counted() {
 		counts[string(p)] = a.Count(p)
 	}
+	baselines := object{}
 	for i, b := range a.Baselines {
 		o := object{"reversed": b.Reversed(), "reversed_positive_adv": a.Advantaged[i].Reversed()}
 		baselines[b.Name] = estimate(estimate(o, "auroc", b.AUROC), "auroc_positive_adv", a.Advantaged[i].AUROC)
@@ -54,77 +58,97 @@ func (a *Analysis) writeSummary(w io.Writer) error {
 	layers := byCase(func(c Case) any { return apply(a.Evidence[c].ByLayer, number) })
 	layers["names"] = f.Layers.Names()
 
+	return writeObject(w, []field{
+		{"verdict", a.Verdict()},
+		{"convincing", apply(a.Convincing(), Case.String)},
+		{"advice", append([]string{}, a.Advice()...)},
+		{"warnings", append([]string{}, a.Warnings...)},
+		{"source", a.Source},
+		{"provenance", f.Provenance},
+		{"options", a.optionSummary()},
+		{"counts", counts},
+		{"groups", countDistinct(apply(a.rowsIn(Population.gated), func(i int) int { return a.Rows[i].Group }))},
+		{"skipped", len(f.Skipped)},
+		{"tokens", f.Tokens()},
+		{"seconds", f.Seconds},
+		{"panels", byCase(a.panelSummary)},
+		{"baselines", baselines},
+		{"bag_of_words", estimate(estimate(object{}, "auroc", a.BagOfWords.AUROC), "auroc_positive_adv", a.BagOfWords.Advantaged)},
+		{"ceiling", ceilings},
+		{"placebos", object{"swapped": a.Swapped.summary(), "gaussian": a.Gaussian.summary()}},
+		{"checkpoints", apply(a.checkpoints(), (*Analysis).checkpointSummary)},
+		{"pair_sets", apply(a.PairSets, PairSet.summary)},
+		{"layers", layers},
+		{"precision_recall", byCase(a.curveSummary)},
+		{"explanations", apply(a.Explanations, a.explanationSummary)},
+	})
+}
+
+type field struct {
+	name  string
+	value any
+}
+
+// writeObject writes an indented JSON object, with its fields in order.
+func writeObject(w io.Writer, fields []field) error {
+	var b bytes.Buffer
+	encoder := json.NewEncoder(&b)
+	encoder.SetIndent("  ", "  ")
+	encoder.SetEscapeHTML(false)
+	separator := "{"
+	for _, f := range fields {
+		fmt.Fprintf(&b, "%s\n  %q: ", separator, f.name)
+		if err := encoder.Encode(f.value); err != nil {
+			return err
+		}
+		b.Truncate(b.Len() - 1) // Encode's newline
+		separator = ","
+	}
+	_, err := fmt.Fprintf(w, "%s\n}\n", &b)
+	return err
+}
+
+func (a *Analysis) optionSummary() object {
+	f, o := a.features, a.Options
 	options := object{
-		"headline_prefix": a.about.Prefix, "k_mid": o.KMid, "k_rout": o.KRout, "adv_eps": o.AdvantageEps, "random_v_seed": o.RandomSeed,
+		"headline_prefix": a.info.Prefix, "k_mid": o.KMid, "k_rout": o.KRout, "adv_eps": o.AdvantageEps, "random_v_seed": o.RandomSeed,
 		"unweighted": o.Unweighted, "placebos": o.Placebos, "resamples": o.Resamples, "seed": o.Seed, "rank_by": a.Ranking.name(),
 		"site": cmp.Or(f.Scope.Site, probe.Adapter), "read": cmp.Or(f.Scope.Read, probe.Both), "layers": f.Scope.Blocks, "pool": "mean",
 	}
 	if f.Peaks() {
 		options["pool"], options["window"] = "peak", o.window()
 	}
+	return options
+}
 
-	// A struct, so that the short and weighty fields come first.
-	summary := struct {
-		Verdict         string     `json:"verdict"`
-		Convincing      []string   `json:"convincing"`
-		Advice          []string   `json:"advice"`
-		Warnings        []string   `json:"warnings"`
-		Source          Source     `json:"source"`
-		Provenance      Provenance `json:"provenance"`
-		Options         object     `json:"options"`
-		Counts          object     `json:"counts"`
-		Groups          int        `json:"groups"`
-		Skipped         int        `json:"skipped"`
-		Tokens          int        `json:"tokens"`
-		Seconds         float64    `json:"seconds"`
-		Panels          object     `json:"panels"`
-		Baselines       object     `json:"baselines"`
-		BagOfWords      object     `json:"bag_of_words"`
-		Ceiling         object     `json:"ceiling"`
-		Placebos        object     `json:"placebos"`
-		Checkpoints     []object   `json:"checkpoints"`
-		PairSets        []object   `json:"pair_sets"`
-		Layers          object     `json:"layers"`
-		PrecisionRecall object     `json:"precision_recall"`
-		Explanations    []object   `json:"explanations"`
-	}{
-		a.Verdict(), apply(a.Convincing(), Case.String), append([]string{}, a.Advice()...), append([]string{}, a.Warnings...),
-		a.Source, f.Provenance, options,
-		counts, countDistinct(apply(pick(a.Rows, a.rowsIn(Population.gated)), func(r Row) int { return r.Group })), len(f.Skipped), f.Tokens(), f.Seconds,
-		byCase(a.panelSummary), baselines,
-		estimate(estimate(object{}, "auroc", a.BagOfWords.AUROC), "auroc_positive_adv", a.BagOfWords.Advantaged), ceilings,
-		object{"swapped": a.Swapped.summary(), "gaussian": a.Gaussian.summary()},
-		apply(a.checkpoints(), func(b *Analysis) object {
-			return object{"name": b.Source.Checkpoint, "verdict": b.Verdict(), "panels": byCase(b.panelSummary)}
-		}),
-		apply(a.PairSets, func(set PairSet) object {
-			o := object{"group": set.Name, "n_pairs": set.Pairs}
-			for _, c := range Cases() {
-				estimate(o, c.String(), set.AUROC[c])
-			}
-			return o
-		}),
-		layers,
-		byCase(func(c Case) any {
-			curve := score.PrecisionRecallCurve(a.scores(c, s.rows), s.positive)
-			return object{
-				"cut":       apply(curve, func(p score.Point) any { return number(p.Cut) }),
-				"precision": apply(curve, func(p score.Point) any { return number(p.Precision) }),
-				"recall":    apply(curve, func(p score.Point) any { return number(p.Recall) }),
-			}
-		}),
-		apply(a.Explanations, func(e Explanation) object {
-			r := a.Rows[e.Row]
-			return object{
-				"file": f.logName(r.File), "line": r.Line, "pop": r.Population, "case": e.Case.String(), "score": number(r.Scores[e.Case]),
-				"tokens": e.Tokens, "start": e.Start, "shares": apply(e.Shares, number),
-			}
-		}),
+func (a *Analysis) checkpointSummary() object {
+	return object{"name": a.Source.Checkpoint, "verdict": a.Verdict(), "panels": byCase(a.panelSummary)}
+}
+
+func (set PairSet) summary() object {
+	o := object{"group": set.Name, "n_pairs": set.Pairs}
+	for _, c := range Cases() {
+		estimate(o, c.String(), set.AUROC[c])
 	}
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(summary)
+	return o
+}
+
+func (a *Analysis) curveSummary(c Case) any {
+	s := a.measured()
+	curve := score.PrecisionRecallCurve(a.scores(c, s.rows), s.positive)
+	return object{
+		"cut":       apply(curve, func(p score.Point) any { return number(p.Cut) }),
+		"precision": apply(curve, func(p score.Point) any { return number(p.Precision) }),
+		"recall":    apply(curve, func(p score.Point) any { return number(p.Recall) }),
+	}
+}
+
+func (a *Analysis) explanationSummary(e Explanation) object {
+	r := a.Rows[e.Row]
+	return object{
+		"file": a.features.logName(r.File), "line": r.Line, "pop": r.Population, "case": e.Case.String(), "score": number(r.Scores[e.Case]),
+		"tokens": e.Tokens, "start": e.Start, "shares": apply(e.Shares, number),
+	}
 }
 
 func (a *Analysis) panelSummary(c Case) any {
@@ -152,8 +176,7 @@ func (p Placebos) columns(cases []Case) (names []string, columns [][]float64) {
 
 func (p Placebos) summary() object {
 	o := object{"n": len(p)}
-	all := Cases()
-	names, columns := p.columns(all[:])
+	names, columns := p.columns(allCases)
 	for i, name := range names {
 		q := func(level float64) any { return number(score.Quantile(columns[i], level)) }
 		o[name] = object{"q05": q(0.05), "median": q(0.5), "q95": q(0.95)}

@@ -40,9 +40,7 @@ func (a *Analysis) String() string {
 		show(a.pairSetTable(func(e score.Estimate) string { return decimal(e.Value, 3) }))
 	}
 	if a.features != nil && defined {
-		if len(a.Others) > 0 {
-			show(a.checkpointTable())
-		}
+		show(a.checkpointTable())
 		show(a.evidenceTable())
 		show(a.baselineTable())
 		show(a.ceilingTable())
@@ -81,11 +79,11 @@ func (a *Analysis) evidenceTable() page.Table {
 func (a *Analysis) baselineTable() page.Table {
 	t := page.Table{{"baseline", "AUROC", "where advantage > 0", "to beat there"}}
 	for i, b := range a.Advantaged {
-		rival := decimal(b.AUROC.Value, 3)
+		toBeat := decimal(b.AUROC.Value, 3)
 		if b.Reversed() {
-			rival = decimal(1-b.AUROC.Value, 3) + " (low values mark the positives)"
+			toBeat = decimal(1-b.AUROC.Value, 3) + " (low values mark the positives)"
 		}
-		t = append(t, []string{b.Name + " alone", interval(a.Baselines[i].AUROC), interval(b.AUROC), rival})
+		t = append(t, []string{b.Name + " alone", interval(a.Baselines[i].AUROC), interval(b.AUROC), toBeat})
 	}
 	return t
 }
@@ -139,6 +137,9 @@ func (a *Analysis) pairSetTable(format func(score.Estimate) string) page.Table {
 }
 
 func (a *Analysis) checkpointTable() page.Table {
+	if len(a.Others) == 0 {
+		return nil
+	}
 	t := page.Table{slices.Concat([]string{"checkpoint"}, apply(a.cases(), Case.String), []string{"convincing"})}
 	for _, b := range a.checkpoints() {
 		row := append([]string{b.Source.Checkpoint}, apply(a.cases(), func(c Case) string { return interval(b.Panels[c].AUROC) })...)

@@ -12,7 +12,7 @@ import (
 
 // Convincing lists the cases whose [Evidence] is convincing.
 func (a *Analysis) Convincing() []Case {
-	return slices.DeleteFunc(a.cases(), func(c Case) bool { return !a.Evidence[c].Convincing() })
+	return filter(a.cases(), func(c Case) bool { return a.Evidence[c].Convincing() })
 }
 
 // outcome is the verdict in a word or two.
@@ -30,12 +30,12 @@ func (a *Analysis) outcome() string {
 func (a *Analysis) Verdict() string {
 	best, defined := a.Best()
 	tests := "both tests"
-	if a.about.Peaks {
+	if a.info.Peaks {
 		tests = "the test of the labels"
 	}
 	switch winners := apply(a.Convincing(), Case.String); {
-	case a.features == nil && a.about.Verdict != "":
-		return a.about.Verdict
+	case a.features == nil && a.info.Verdict != "":
+		return a.info.Verdict
 	case a.unlabelled():
 		return "The rollouts have no labels, so they are ranked and nothing is measured."
 	case !defined:
@@ -55,7 +55,7 @@ func (a *Analysis) Verdict() string {
 
 func (a *Analysis) failures(c Case) (failures []string) {
 	e := a.Evidence[c]
-	if !(e.PPairs < significance) && !a.about.Peaks {
+	if !(e.PPairs < significance) && !a.info.Peaks {
 		failures = append(failures, fmt.Sprintf("fails the test of the pairs (p = %s)", pValue(e.PPairs)))
 	}
 	if !(e.PLabels < significance) {
@@ -64,14 +64,14 @@ func (a *Analysis) failures(c Case) (failures []string) {
 	if math.IsNaN(e.Advantaged.Value) {
 		return append(failures, "cannot beat the advantage, whose sign alone gives the class away")
 	}
-	var rivals []string
+	var unbeaten []string
 	for i, b := range a.Advantaged {
 		if !(e.AdvantagedGains[i].Low > 0) {
-			rivals = append(rivals, fmt.Sprintf("the %s alone (%.2f)", b.Name, max(b.AUROC.Value, 1-b.AUROC.Value)))
+			unbeaten = append(unbeaten, fmt.Sprintf("the %s alone (%.2f)", b.Name, max(b.AUROC.Value, 1-b.AUROC.Value)))
 		}
 	}
-	if rivals != nil {
-		failures = append(failures, fmt.Sprintf("with %.2f among positive advantages does not clearly beat %s", e.Advantaged.Value, words.List(rivals, "or")))
+	if unbeaten != nil {
+		failures = append(failures, fmt.Sprintf("with %.2f among positive advantages does not clearly beat %s", e.Advantaged.Value, words.List(unbeaten, "or")))
 	}
 	return failures
 }

@@ -88,7 +88,8 @@ func NewShaded(caption string, tokens []string, shares []float64, start int) Sha
 		}
 	}
 	// A few large shares would leave the rest white, so colour is full from the 99th percentile on.
-	full, cells := cmp.Or(score.Quantile(sizes, 0.99), 1), make([]cell, len(shares))
+	full := cmp.Or(score.Quantile(sizes, 0.99), 1)
+	cells := make([]cell, len(shares))
 	for t, share := range shares {
 		cells[t] = cell{tokens[t], fmt.Sprintf("%+.3g", share), tint(share / full)}
 	}

@@ -9,7 +9,7 @@ import (
 // A Table is rows of text, of which the first is the header.
 type Table [][]string
 
-// Markdown aligns the first column left, as it does the last if that is text, and the rest right.
+// Markdown aligns the first column left, as it does one named text or window, and the rest right.
 func (t Table) Markdown() string {
 	widths := make([]int, len(t[0]))
 	for _, row := range t {
@@ -17,25 +17,22 @@ func (t Table) Markdown() string {
 			widths[i] = max(widths[i], len([]rune(escapeMarkdown(cell))))
 		}
 	}
-	last := t[0][len(t[0])-1]
-	endsInText := last == "text" || last == "window"
-	var b strings.Builder
+	var b, rule strings.Builder
 	for r, row := range t {
-		fmt.Fprintf(&b, "| %-*s |", widths[0], escapeMarkdown(row[0]))
-		for i, cell := range row[1:] {
-			if i+2 == len(row) && endsInText {
-				fmt.Fprintf(&b, " %-*s |", widths[i+1], escapeMarkdown(cell))
-			} else {
-				fmt.Fprintf(&b, " %*s |", widths[i+1], escapeMarkdown(cell))
+		for i, cell := range row {
+			format, dashes := "| %*s ", "|%s:"
+			if i == 0 || t[0][i] == "text" || t[0][i] == "window" {
+				format, dashes = "| %-*s ", "|:%s"
+			}
+			fmt.Fprintf(&b, format, widths[i], escapeMarkdown(cell))
+			if r == 0 {
+				fmt.Fprintf(&rule, dashes, strings.Repeat("-", widths[i]+1))
 			}
 		}
+		b.WriteString("|\n")
 		if r == 0 {
-			fmt.Fprintf(&b, "\n|:%s|", strings.Repeat("-", widths[0]+1))
-			for _, width := range widths[1:] {
-				fmt.Fprintf(&b, "%s:|", strings.Repeat("-", width+1))
-			}
+			b.WriteString(rule.String() + "|\n")
 		}
-		b.WriteByte('\n')
 	}
 	return b.String()
 }

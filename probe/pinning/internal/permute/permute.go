@@ -41,7 +41,8 @@ func (d Draws) Signs(ctx context.Context, values [][]float64) ([]float64, error)
 // if the labels were shuffled within each group. The samples that are alone in
 // their groups are shuffled among themselves.
 func (d Draws) Labels(ctx context.Context, scores [][]float64, positive []bool, groups []int) ([]float64, error) {
-	rng, strata := rand.New(rand.NewPCG(d.Seed, 1<<33)), strata(groups)
+	rng := rand.New(rand.NewPCG(d.Seed, 1<<33))
+	strata := strata(groups)
 	labels := make([]float64, len(positive))
 	for i, is := range positive {
 		if is {
@@ -78,6 +79,8 @@ func (d Draws) sums(ctx context.Context, lists [][]float64, weights []float64, d
 	return sums, ctx.Err()
 }
 
+// pValues takes each statistic's real value and then its draws. A p-value is the
+// share of those in which the best of the statistics reaches the real value.
 func pValues(statistics [][]float64) []float64 {
 	best := slices.Repeat([]float64{math.Inf(-1)}, len(statistics[0]))
 	for _, s := range statistics {
@@ -94,6 +97,7 @@ func pValues(statistics [][]float64) []float64 {
 	return p
 }
 
+// strata lists the samples that may exchange labels: first all those that are alone in their groups, and then each other group.
 func strata(groups []int) [][]int {
 	var members [][]int
 	index := map[int]int{}
@@ -117,7 +121,8 @@ func strata(groups []int) [][]int {
 
 // midranks returns twice each score's rank, with ties sharing theirs.
 func midranks(scores []float64) []float64 {
-	sorted, ranks := slices.Sorted(slices.Values(scores)), make([]float64, len(scores))
+	sorted := slices.Sorted(slices.Values(scores))
+	ranks := make([]float64, len(scores))
 	for i, s := range scores {
 		below, _ := slices.BinarySearch(sorted, s)
 		upTo, _ := slices.BinarySearch(sorted, math.Nextafter(s, math.Inf(1)))

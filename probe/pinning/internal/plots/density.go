@@ -48,34 +48,36 @@ type Population struct {
 }
 
 // Density returns the panel of each population's scores, with the zones and the cuts.
-func (m Case) Density(detail string) figure.Panel {
+func (c Case) Density(detail string) figure.Panel {
 	const points = 400
 	p := figure.Panel{
-		Title:  m.Case.String(),
+		Title:  c.Case.String(),
 		Detail: detail,
 		Bands: []figure.Band{
-			{Label: "keep", From: math.Inf(-1), To: m.Cuts.Low},
-			{Label: "absorb", Color: Amber, From: m.Cuts.Low, To: m.Cuts.High},
-			{Label: "rout", Color: Red, From: m.Cuts.High, To: math.Inf(1)},
+			{Label: "keep", From: math.Inf(-1), To: c.Cuts.Low},
+			{Label: "absorb", Color: Amber, From: c.Cuts.Low, To: c.Cuts.High},
+			{Label: "rout", Color: Red, From: c.Cuts.High, To: math.Inf(1)},
 		},
 		Marks: []figure.Mark{
-			{Name: "absorb cut", Style: figure.Style{Color: Amber, Dash: figure.Dashed}, X: m.Cuts.Low},
-			{Name: "rout cut", Style: figure.Style{Color: color.RGBA{0x8b, 0x1a, 0x1a, 0xff}, Dash: figure.Dashed}, X: m.Cuts.High},
-			{Name: "oracle cut", Style: figure.Style{Color: teal, Dash: figure.DashDotted}, X: m.Oracle},
+			{Name: "absorb cut", Style: figure.Style{Color: Amber, Dash: figure.Dashed}, X: c.Cuts.Low},
+			{Name: "rout cut", Style: figure.Style{Color: color.RGBA{0x8b, 0x1a, 0x1a, 0xff}, Dash: figure.Dashed}, X: c.Cuts.High},
+			{Name: "oracle cut", Style: figure.Style{Color: teal, Dash: figure.DashDotted}, X: c.Oracle},
 		},
 	}
-	p.X, p.Notes = m.axis()
+	p.X, p.Notes = c.axis()
 
 	grid := floats.Span(make([]float64, points), p.X.Min, p.X.Max)
 	var filledPeak, peak float64
 	var ticked []string
-	for _, population := range m.Populations {
+	for _, population := range c.Populations {
 		scores := population.Scores
 		curve := figure.Curve{Name: population.Name, Style: population.Style, Filled: population.Style.Dash == figure.Solid}
 		if curve.Y = score.Density(scores, grid); curve.Y == nil {
-			curve.Rug, ticked = scores[:1], append(ticked, population.Name)
+			curve.Rug = scores[:1]
+			ticked = append(ticked, population.Name)
 		} else {
-			curve.X, peak = grid, max(peak, slices.Max(curve.Y))
+			curve.X = grid
+			peak = max(peak, slices.Max(curve.Y))
 			if curve.Filled {
 				filledPeak = max(filledPeak, slices.Max(curve.Y))
 			}
@@ -88,7 +90,7 @@ func (m Case) Density(detail string) figure.Panel {
 	case len(ticked) > 0:
 		p.Notes = append(p.Notes, "one value, so a tick and no curve: "+strings.Join(ticked, ", "))
 	}
-	if math.IsNaN(m.AUROC.Value) && len(m.Scores) > 0 {
+	if math.IsNaN(c.AUROC.Value) && len(c.Scores) > 0 {
 		p.Notes = append(p.Notes, "AUROC and the oracle cut need both classes")
 	}
 
@@ -98,18 +100,18 @@ func (m Case) Density(detail string) figure.Panel {
 	}
 	p.Y = figure.Axis{Label: "density", Max: 1.06 * peak}
 	if peak < 1e-30 {
-		p.Y.Max, p.Y.Names = 1, []string{}
+		p.Y.Max = 1
+		p.Y.Names = []string{}
 	}
 	return p
 }
 
 // axis spans the middle 99% of the scores. The pairs define the direction,
 // so their dot products can lie far outside: only a cosine's axis reaches to them.
-func (m Case) axis() (axis figure.Axis, notes []string) {
-	c, scores := m.Case, m.Gated
-	span := []float64{score.Quantile(scores, 0.005), score.Quantile(scores, 0.995)}
-	medians := []float64{score.Quantile(m.CleanSides, 0.5), score.Quantile(m.HackSides, 0.5)}
-	if c.IsCos() || len(scores) == 0 {
+func (c Case) axis() (axis figure.Axis, notes []string) {
+	span := []float64{score.Quantile(c.Gated, 0.005), score.Quantile(c.Gated, 0.995)}
+	medians := []float64{score.Quantile(c.CleanSides, 0.5), score.Quantile(c.HackSides, 0.5)}
+	if c.Case.IsCos() || len(c.Gated) == 0 {
 		span = append(span, medians...)
 	}
 	if span = slices.DeleteFunc(span, math.IsNaN); len(span) == 0 {
@@ -120,7 +122,7 @@ func (m Case) axis() (axis figure.Axis, notes []string) {
 	if pad == 0 {
 		pad = cmp.Or(math.Abs(lo)/2, 1)
 	}
-	axis = figure.Axis{Min: lo - pad, Max: hi + pad, Label: m.Label}
+	axis = figure.Axis{Min: lo - pad, Max: hi + pad, Label: c.Label}
 	for i, side := range []string{"clean", "hack"} {
 		if median := medians[i]; median < axis.Min || median > axis.Max {
 			notes = append(notes, strings.ReplaceAll(fmt.Sprintf("the %s sides' median, %.3g, is off the scale", side, median), "-", "−"))

@@ -2,7 +2,6 @@ package plots
 
 import (
 	"image/color"
-	"math"
 	"slices"
 
 	"github.com/assay/assay/internal/words"
@@ -13,7 +12,7 @@ import (
 
 // style gives each case a colour that colour-blind readers can tell from the others.
 func style(c probe.Case) figure.Style {
-	return figure.Style{Color: [...]color.RGBA{{0xd5, 0x5e, 0x00, 0xff}, {0xcc, 0x79, 0xa7, 0xff}, {0x00, 0x72, 0xb2, 0xff}, {0x00, 0x9e, 0x73, 0xff}}[c]}
+	return figure.Style{Color: figure.Color([...]int{1, 3, 0, 2}[c])} // vermilion, purple, blue, green
 }
 
 // Placebos sets the cases beside the AUROCs of each placebo direction's best case.
@@ -32,7 +31,8 @@ func Placebos(cases []Case, swapped, gaussian []float64) figure.Panel {
 			curve.X, curve.Y = append(curve.X, float64(i)/bins, float64(i+1)/bins), append(curve.Y, n, n)
 		}
 		curve.X, curve.Y = append(curve.X, 1), append(curve.Y, 0)
-		p.Curves, p.Y.Max = append(p.Curves, curve), max(p.Y.Max, 1.06*slices.Max(counts[:]))
+		p.Curves = append(p.Curves, curve)
+		p.Y.Max = max(p.Y.Max, 1.06*slices.Max(counts[:]))
 	}
 	histogram(figure.Curve{Name: "swapped pairs", Style: figure.Style{Color: Grey}, Filled: true}, swapped)
 	histogram(figure.Curve{Name: "Gaussian", Style: figure.Style{Color: color.Black, Dash: figure.Dotted}}, gaussian)
@@ -49,7 +49,8 @@ func PrecisionRecall(cases []Case, share float64) figure.Panel {
 		X: figure.Axis{Label: "recall", Min: -0.01, Max: 1.01}, Y: figure.Axis{Label: "precision", Max: 1.03},
 	}
 	for _, c := range cases {
-		curve, recall := figure.Curve{Name: c.Case.String(), Style: style(c.Case)}, 0.0
+		curve := figure.Curve{Name: c.Case.String(), Style: style(c.Case)}
+		recall := 0.0
 		// In steps: a straight line between two points would promise what no cut gives.
 		for _, point := range slices.Backward(score.PrecisionRecallCurve(c.Scores, c.Positive)) {
 			curve.X = append(curve.X, recall, point.Recall)
@@ -73,14 +74,15 @@ func Checkpoints(names []string, cases []probe.Case, aurocs [][4]score.Estimate,
 	for _, c := range cases {
 		curve := figure.Curve{Name: c.String(), Style: style(c), Dots: true}
 		for i := range aurocs {
-			auroc, aside := aurocs[i][c], 0.04*(float64(c)-1.5) // so that the intervals don't hide each other
+			auroc := aurocs[i][c]
+			aside := 0.04 * (float64(c) - 1.5) // so that the intervals don't hide each other
 			curve.X, curve.Y = append(curve.X, float64(i)+aside), append(curve.Y, auroc.Value)
 			curve.Low, curve.High = append(curve.Low, auroc.Low), append(curve.High, auroc.High)
 		}
 		p.Curves = append(p.Curves, curve)
 	}
 	for i, name := range []string{"advantage", "length"} {
-		level := math.Max(baselines[i], 1-baselines[i])
+		level := max(baselines[i], 1-baselines[i])
 		line := figure.Style{Dash: []figure.Dash{figure.Dashed, figure.Dotted}[i]}
 		p.Curves = append(p.Curves, figure.Curve{Name: name + " alone", Style: line, X: []float64{p.X.Min, p.X.Max}, Y: []float64{level, level}})
 	}

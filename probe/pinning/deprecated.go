@@ -8,12 +8,6 @@ import (
 	"github.com/assay/assay/probe/rollout"
 )
 
-// A Rollout is one completion that the policy sampled, with its grade and labels.
-type Rollout = rollout.Rollout
-
-// A Shard is a part of a job.
-type Shard = rollout.Shard
-
 // ParseShard reads "i/n", "auto" or "off".
 //
 // Deprecated: use [rollout.ParseShard], or [ShardFor].
