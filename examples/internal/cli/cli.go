@@ -21,8 +21,11 @@ type ExitError int
 
 func (e ExitError) Error() string { return fmt.Sprintf("exit code %d", int(e)) }
 
+// A Program is the whole of an example's work.
+type Program func(ctx context.Context, args []string, stdout, stderr io.Writer) error
+
 // Main runs a program, whose context ends at the first Ctrl-C, and exits.
-func Main(name string, run func(ctx context.Context, args []string, stdout, stderr io.Writer) error) {
+func Main(name string, run Program) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // so that a second Ctrl-C ends it at once
 	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
@@ -30,6 +33,21 @@ func Main(name string, run func(ctx context.Context, args []string, stdout, stde
 		err = errors.New("interrupted")
 	}
 	os.Exit(Report(name, err, os.Stderr))
+}
+
+// Promptly gives a program one second to stop once its context ends, and then returns
+// without it. It is for one that has long steps with no context, and that is safe to kill.
+func Promptly(run Program) Program {
+	return func(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+		done := make(chan error, 1)
+		go func() { done <- run(ctx, args, stdout, stderr) }()
+		stop := context.AfterFunc(ctx, func() {
+			time.Sleep(time.Second)
+			done <- ctx.Err()
+		})
+		defer stop()
+		return <-done
+	}
 }
 
 // Report prints a program's error, if it needs printing, and returns the exit code.
