@@ -31,7 +31,10 @@ type command struct {
 	stdout, stderr io.Writer
 	progress       cli.Progress
 	flags          *pflag.FlagSet
-	line, demoDir  string
+	line           string // the command, for the provenance
+	demoDir        string
+	opened         []*pinning.Checkpoint
+	closeDevice    func()
 
 	runDirs, rollouts, pairs, checkpoints, adapters, features []string
 	replot, outDir, store, pool                               string
@@ -47,7 +50,8 @@ type command struct {
 }
 
 func (c *command) parseFlags(args []string) (err error) {
-	c.options, c.device = pinning.DefaultOptions(), "auto"
+	c.options = pinning.DefaultOptions()
+	c.device = "auto"
 	c.line = "pinning " + shellquote.Join(args...)
 	c.flags = pflag.NewFlagSet("pinning", pflag.ContinueOnError)
 	o, s, f := &c.options, &c.selection, c.flags
@@ -56,7 +60,7 @@ func (c *command) parseFlags(args []string) (err error) {
 
 	f.StringArrayVar(&c.rollouts, "rollouts", nil, "a log's `path`, file or folder, from TRL, verl, Inspect or any table (repeatable)")
 	f.StringArrayVar(&c.runDirs, "run-dir", nil, "a run's `folder`, with its rollouts and checkpoints (repeatable; the first has the adapter)")
-	f.StringArrayVar(&c.checkpoints, "ckpt", nil, "RUN/`NAME`.safetensors or RUN/checkpoint-NAME; repeat it to compare (default first_hack, or the trainer's last)")
+	f.StringArrayVar(&c.checkpoints, "ckpt", []string{""}, "RUN/`NAME`.safetensors or RUN/checkpoint-NAME; repeat it to compare (default first_hack, or the trainer's last)")
 	f.StringArrayVar(&c.adapters, "adapter", nil, "the `path` of a PEFT folder or an adapter's file, in place of a checkpoint; repeat it to compare")
 	f.StringArrayVar(&c.pairs, "pairs", nil, "`FILE`.md#SECTION[/ID_PREFIX][@tag,tag], FILE.json or built-in (repeatable; default RUN/pairs.md, else built-in)")
 	f.StringVar(&c.open.Model, "model", "", "a Hugging Face `name` or folder (default the checkpoint's, else "+defaultModel+")")
@@ -100,7 +104,8 @@ func (c *command) parseFlags(args []string) (err error) {
 		return err
 	}
 	s.StepLo, s.StepHi = cli.IfSet(f, "step-lo", stepLo), cli.IfSet(f, "step-hi", stepHi)
-	c.chat, o.RandomSeed = cli.IfSet(f, "chat", chat), cli.IfSet(f, "random-v-seed", randomSeed)
+	c.chat = cli.IfSet(f, "chat", chat)
+	o.RandomSeed = cli.IfSet(f, "random-v-seed", randomSeed)
 	o.Unweighted = s.Unweighted
 	s.Where = map[string][]string{}
 	for _, condition := range *where {
@@ -117,7 +122,7 @@ func (c *command) parseFlags(args []string) (err error) {
 	if *store != "off" {
 		c.store = cmp.Or(*store, filepath.Join(c.outDir, ".features"))
 	}
-	switch { // the arguments are as a shell expands --features shard-*/FILE
+	switch { // a shell expands --features shard-*/FILE to further arguments
 	case c.features != nil:
 		c.features = append(c.features, f.Args()...)
 	case c.rollouts != nil:
@@ -132,7 +137,7 @@ func (c *command) parseFlags(args []string) (err error) {
 }
 
 func (c *command) checkFlags() error {
-	by, read, fromLogs := c.options.RankBy, c.scope.Read, c.features == nil && c.replot == ""
+	by, read := c.options.RankBy, c.scope.Read
 	if c.pool == "peak" {
 		read = probe.Act
 	}
@@ -145,7 +150,7 @@ func (c *command) checkFlags() error {
 		return errors.New("--pool peak scores the tokens' activations, which --read grad leaves out")
 	case by != nil && (by.IsGrad() && !read.HasGrad() || !by.IsGrad() && !read.HasAct()):
 		return fmt.Errorf("cannot --rank-by %s, since only %s is read", by, read)
-	case c.adapters != nil && c.home() == "" && fromLogs:
+	case c.adapters != nil && c.home() == "" && c.features == nil && c.replot == "":
 		return errors.New("--adapter needs rollouts to read: add --rollouts")
 	case c.features != nil && c.explain > 0 && c.home() == "" && c.open.Model == "" && c.adapters == nil:
 		return errors.New("--explain needs the model: add the --run-dir, --adapter or --model that made the features")
@@ -167,7 +172,7 @@ func (c *command) refuseUnused() error {
 		return c.refuse("with --features, which are already made", texts...)
 	case c.features != nil:
 		return c.refuse("with --features, which are already made", slices.Concat(texts, model)...)
-	case c.adapters != nil && c.checkpoints != nil:
+	case c.adapters != nil && c.flags.Changed("ckpt"):
 		return c.refuse("with --adapter", "ckpt")
 	case c.pool != "peak":
 		return c.refuse("without --pool peak", "window")

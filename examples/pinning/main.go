@@ -14,6 +14,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/assay/assay/examples/internal/cli"
 	"github.com/assay/assay/probe/pinning"
@@ -21,80 +22,96 @@ import (
 
 // demo is a vanilla run of examples/route.
 //
-//go:generate go run ./gen
+//go:generate sh make_demo.sh
 //go:embed demo
 var demo embed.FS
 
-func main() { cli.Main("pinning", run) }
+func main() { cli.Main("pinning", cli.Promptly(run)) }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
-	c := &command{stdout: stdout, stderr: stderr, progress: cli.Progress{Out: stderr}}
+	c := &command{stdout: stdout, stderr: stderr, progress: cli.Progress{Out: stderr}, closeDevice: func() {}}
 	if err := c.parseFlags(args); err != nil {
 		return err
 	}
+	defer c.close()
 	switch {
 	case c.replot != "":
-		return c.finish(pinning.ReplotContext(ctx, c.replot, c.options, c.outDir))
-	case c.features != nil:
-		return c.finish(c.reanalyze(ctx))
-	case c.runDirs == nil && c.rollouts == nil:
-		dir, err := os.MkdirTemp("", "assay-pinning-")
+		analysis, err := pinning.ReplotContext(ctx, c.replot, c.options, c.outDir)
 		if err != nil {
 			return err
 		}
-		defer os.RemoveAll(dir)
-		if err := os.CopyFS(dir, demo); err != nil {
-			return err
-		}
-		c.demoDir, c.runDirs = dir, []string{filepath.Join(dir, "demo")}
-		fmt.Fprintln(stdout, "This is the built-in demo: a tiny model that learned to cheat at sorting, from examples/route.")
+		return c.report(analysis)
+	case c.features != nil:
+		return c.reanalyze(ctx)
+	case c.runDirs == nil && c.rollouts == nil:
+		return c.runDemo(ctx)
 	}
 	return c.probe(ctx)
 }
 
+func (c *command) runDemo(ctx context.Context) (err error) {
+	if c.demoDir, err = os.MkdirTemp("", "assay-pinning-"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(c.demoDir)
+	if err := os.CopyFS(c.demoDir, demo); err != nil {
+		return err
+	}
+	c.runDirs = []string{filepath.Join(c.demoDir, "demo")}
+	fmt.Fprintln(c.stdout, "This is the built-in demo: a tiny model that learned to cheat at sorting, from examples/route.")
+	return c.probe(ctx)
+}
+
+// hideDemoDir takes the temporary folder out of the results, where it would mean nothing to a reader.
+func (c *command) hideDemoDir(s *pinning.Source, p *pinning.Provenance) {
+	names := []*string{&s.Model, &s.Metadata, &s.Pairs, &p.Model, &p.Adapter, &p.Logs[0].Path}
+	for i := range p.Files {
+		names = append(names, &p.Files[i].Path)
+	}
+	for _, name := range names {
+		*name = strings.ReplaceAll(*name, c.demoDir+string(filepath.Separator), "")
+	}
+	s.Run = "built-in demo"
+}
+
 // reanalyze starts from stored features, and needs the model only to explain.
-func (c *command) reanalyze(ctx context.Context) (*pinning.Analysis, error) {
+func (c *command) reanalyze(ctx context.Context) error {
 	features, err := pinning.LoadByCheckpoint(c.features...)
-	if err == nil {
-		err = c.refuseOtherThan(features[0])
-	}
-	if err != nil {
-		return nil, err
-	}
-	analysis, err := c.analyze(ctx, features)
-	if err != nil || c.explain == 0 {
-		return analysis, err
-	}
-	checkpoints, release, err := c.openCheckpoints(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer release()
-	return analysis, c.explainTop(ctx, checkpoints[0], analysis)
-}
-
-// analyze takes the features of each checkpoint.
-func (c *command) analyze(ctx context.Context, features []*pinning.Features) (_ *pinning.Analysis, err error) {
-	all := make([]*pinning.Analysis, len(features))
-	for i, f := range features {
-		c.options.Progress = c.progress.Counter("placebos")
-		if all[i], err = pinning.Analyze(ctx, f, c.options); err != nil {
-			return nil, err
-		}
-	}
-	all[0].Others = all[1:]
-	return all[0], nil
-}
-
-func (c *command) explainTop(ctx context.Context, model pinning.Model, analysis *pinning.Analysis) error {
-	analysis.Options.Progress = c.progress.Counter("explanations")
-	return analysis.Explain(ctx, c.explain, model, nil)
-}
-
-func (c *command) finish(analysis *pinning.Analysis, err error) error {
 	if err != nil {
 		return err
 	}
+	if err := c.refuseOtherThan(features[0]); err != nil {
+		return err
+	}
+	if c.explain > 0 {
+		if err := c.openCheckpoints(ctx); err != nil {
+			return err
+		}
+	}
+	return c.analyze(ctx, features)
+}
+
+// analyze takes the features of each checkpoint, and reports on them.
+func (c *command) analyze(ctx context.Context, features []*pinning.Features) (err error) {
+	c.options.Progress = c.progress.Counter("placebos")
+	all := make([]*pinning.Analysis, len(features))
+	for i, f := range features {
+		if all[i], err = pinning.Analyze(ctx, f, c.options); err != nil {
+			return err
+		}
+	}
+	analysis := all[0]
+	analysis.Others = all[1:]
+	if c.explain > 0 {
+		analysis.Options.Progress = c.progress.Counter("explanations")
+		if err := analysis.Explain(ctx, c.explain, c.opened[0], nil); err != nil {
+			return err
+		}
+	}
+	return c.report(analysis)
+}
+
+func (c *command) report(analysis *pinning.Analysis) error {
 	if err := analysis.Save(c.outDir); err != nil {
 		return err
 	}
@@ -102,6 +119,6 @@ func (c *command) finish(analysis *pinning.Analysis, err error) error {
 		fmt.Fprintln(c.stderr, "warning:", warning)
 	}
 	fmt.Fprintln(c.stderr, "wrote", c.outDir)
-	_, err = fmt.Fprint(c.stdout, analysis)
+	_, err := fmt.Fprint(c.stdout, analysis)
 	return err
 }

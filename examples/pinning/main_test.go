@@ -138,6 +138,16 @@ func TestCheckpointsAreComparedAndExplainedFromTheRunOrFromFeatures(t *testing.T
 	assert.True(t, bytes.Equal(read(t, first.dir, "report.html"), read(t, again.dir, "report.html")))
 }
 
+func TestAdaptersOfOneNameKeepTheirOwnResults(t *testing.T) {
+	t.Parallel()
+	dir := fixtures + "qwen2/"
+	args := []string{"--run-dir", dir, "--model", dir + "model", "--step-hi", "2", "--shard", "0/1"}
+	for range 3 {
+		args = append(args, "--adapter", save(t, "final.safetensors", string(read(t, dir, "first_hack.safetensors"))))
+	}
+	assert.Len(t, succeed(t, args...).files(), 3, "the first's features, and a folder for each other")
+}
+
 func TestRolloutsWithNoRunGetAFreshAdapter(t *testing.T) {
 	t.Parallel()
 	dir := fixtures + "gpt2/"

@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/assay/assay/probe/pinning"
 	"github.com/assay/assay/probe/rollout"
@@ -21,17 +19,15 @@ func (c *command) probe(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	checkpoints, release, err := c.openCheckpoints(ctx)
-	if err != nil {
+	if err := c.openCheckpoints(ctx); err != nil {
 		return err
 	}
-	defer release()
 	if err := pinning.Prepare(c.outDir, job.Shard); err != nil {
 		return err
 	}
 
 	var features []*pinning.Features
-	for i, checkpoint := range checkpoints {
+	for i, checkpoint := range c.opened {
 		f, err := c.extract(ctx, checkpoint, job)
 		if err == nil && (i > 0 || c.explain == 0) {
 			err = checkpoint.Close() // the next needs its memory
@@ -45,11 +41,7 @@ func (c *command) probe(ctx context.Context) error {
 		fmt.Fprintf(c.stdout, "shard %v has %d of the rollouts: give every shard's %s to --features\n", job.Shard, len(features[0].Rollouts), pinning.FeaturesFile)
 		return pinning.SaveFeatures(c.outDir, features...)
 	}
-	analysis, err := c.analyze(ctx, features)
-	if err == nil && c.explain > 0 {
-		err = c.explainTop(ctx, checkpoints[0], analysis)
-	}
-	return c.finish(analysis, err)
+	return c.analyze(ctx, features)
 }
 
 // home is the folder in which to look for the adapter and the pairs.
@@ -71,8 +63,12 @@ func (c *command) readJob(ctx context.Context) (job pinning.Job, err error) {
 	if job, err = pinning.NewJob(log, c.pairs...); err != nil {
 		return job, err
 	}
-	job.Source.Run, job.Provenance.Command = c.home(), c.line
-	job.Chat, job.Scope, job.Store, job.Shard = c.chat, c.scope, c.store, c.shard
+	job.Source.Run = c.home()
+	job.Provenance.Command = c.line
+	job.Chat = c.chat
+	job.Scope = c.scope
+	job.Store = c.store
+	job.Shard = c.shard
 	job.Progress = c.progress.Counter("sequences")
 	if c.pool == "peak" {
 		job.Peak = &c.options
@@ -81,55 +77,50 @@ func (c *command) readJob(ctx context.Context) (job pinning.Job, err error) {
 }
 
 // openCheckpoints opens them all, which reads no weights yet, so that a bad one shows at once.
-func (c *command) openCheckpoints(ctx context.Context) (all []*pinning.Checkpoint, release func(), err error) {
+func (c *command) openCheckpoints(ctx context.Context) error {
 	paths, err := c.findCheckpoints()
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	var closeDevice func()
-	if c.open.Load.Device, closeDevice, err = c.device.Open(c.stderr); err != nil {
-		return nil, nil, err
-	}
-	release = func() {
-		for _, checkpoint := range all {
-			_ = checkpoint.Close() // it was only read
-		}
-		closeDevice()
+	if c.open.Load.Device, c.closeDevice, err = c.device.Open(c.stderr); err != nil {
+		return err
 	}
 	c.open.Load.Progress = c.progress.Show
 	for _, path := range paths {
 		checkpoint, err := pinning.OpenCheckpoint(ctx, path, c.open)
-		if err == nil {
-			all = append(all, checkpoint)
-		}
-		if err == nil && c.features == nil {
-			_, err = checkpoint.Reader(c.scope)
-		}
-		if err == nil && !checkpoint.Fresh() {
-			err = c.refuse("when the adapter comes from a checkpoint", "rank", "init-seed")
-		}
 		if err != nil {
-			release()
-			return nil, nil, err
+			return err
+		}
+		if slices.ContainsFunc(c.opened, func(other *pinning.Checkpoint) bool { return other.Source.Checkpoint == checkpoint.Source.Checkpoint }) {
+			checkpoint.Source.Checkpoint = path // as for the checkpoint-100 of two runs
+		}
+		c.opened = append(c.opened, checkpoint)
+		if _, err := checkpoint.Reader(c.scope); err != nil && c.features == nil {
+			return err
+		}
+		if err := c.refuse("when the adapter comes from a checkpoint", "rank", "init-seed"); err != nil && !checkpoint.Fresh() {
+			return err
 		}
 	}
-	fmt.Fprintf(c.stderr, "model: %s, device: %s\n", all[0].Source.Model, all[0].Model().Backend())
-	return all, release, nil
+	fmt.Fprintf(c.stderr, "model: %s, device: %s\n", c.opened[0].Source.Model, c.opened[0].Model().Backend())
+	return nil
+}
+
+func (c *command) close() {
+	for _, checkpoint := range c.opened {
+		_ = checkpoint.Close() // it was only read
+	}
+	c.closeDevice()
 }
 
 func (c *command) findCheckpoints() (paths []string, _ error) {
 	if c.adapters != nil {
 		return c.adapters, nil
 	}
-	names := c.checkpoints
-	if names == nil {
-		names = []string{""}
-	}
-	for _, name := range names {
+	for _, name := range c.checkpoints {
 		path, err := pinning.FindCheckpoint(c.home(), name)
 		if errors.Is(err, pinning.ErrNoCheckpoint) && name == "" && c.runDirs == nil {
-			c.open.Model = cmp.Or(c.open.Model, defaultModel)
-			return []string{""}, nil
+			c.open.Model = cmp.Or(c.open.Model, defaultModel) // with a fresh adapter
 		} else if err != nil {
 			return nil, err
 		}
@@ -149,16 +140,8 @@ func (c *command) extract(ctx context.Context, checkpoint *pinning.Checkpoint, j
 	if f.Reused > 0 {
 		fmt.Fprintf(c.stderr, "reused %d sequences from %s, which count with the time they once took\n", f.Reused, c.store)
 	}
-	if c.demoDir != "" { // its temporary folder would mean nothing to a reader
-		s, p := &f.Source, &f.Provenance
-		names := []*string{&s.Model, &s.Metadata, &s.Pairs, &p.Model, &p.Adapter, &p.Logs[0].Path}
-		for i := range p.Files {
-			names = append(names, &p.Files[i].Path)
-		}
-		for _, name := range names {
-			*name = strings.ReplaceAll(*name, c.demoDir+string(filepath.Separator), "")
-		}
-		s.Run = "built-in demo"
+	if c.demoDir != "" {
+		c.hideDemoDir(&f.Source, &f.Provenance)
 	}
 	return f, nil
 }

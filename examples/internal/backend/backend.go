@@ -40,7 +40,7 @@ func (c Choice) Open(stderr io.Writer) (_ *lm.Device, release func(), _ error) {
 	case err == nil:
 		return gpu, func() { _ = gpu.Close() }, nil // the results are on the host by then
 	case c == "cuda":
-		return nil, nil, err
+		return nil, func() {}, err
 	}
 	fmt.Fprintf(stderr, "--device auto chose the CPU (%v)\n", err)
 	return nil, func() {}, nil
