@@ -80,12 +80,12 @@ func (b *breaker) record(a attempt, err error, successes int) {
 		b.successes++
 		b.failures = 0
 		b.lastGood = a
-	case isQuerysFault(err) || b.open || b.closed.Err() != nil:
-	default:
+	case !isQuerysFault(err) && !b.open && b.closed.Err() == nil:
 		b.failures++
 		hung := errors.Is(err, context.DeadlineExceeded) && b.successes == successes
 		if hung || b.failures >= failuresToOpen {
-			b.open, b.cause = true, err
+			b.open = true
+			b.cause = err
 			b.probing.Go(b.probe)
 		}
 	}
@@ -99,14 +99,17 @@ func isQuerysFault(err error) bool {
 func (b *breaker) probe() {
 	recovered, cancel := context.WithCancel(b.closed)
 	defer cancel()
-	for turn, wait := 0, firstProbe; ; turn, wait = turn+1, min(2*wait, lastProbe) {
+	wait := firstProbe
+	for turn := 0; ; turn++ {
 		select {
 		case <-recovered.Done():
 			b.mu.Lock()
 			defer b.mu.Unlock()
-			b.open, b.failures = false, 0
+			b.open = false
+			b.failures = 0
 			return
 		case <-time.After(wait):
+			wait = min(2*wait, lastProbe)
 		}
 		b.mu.Lock()
 		a := b.latest

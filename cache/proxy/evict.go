@@ -62,8 +62,8 @@ func (p *Proxy) Evict(ctx context.Context, e Eviction) int {
 func (p *Proxy) evictOwn(e Eviction) int {
 	if p.semantic != nil {
 		p.semanticMu.Lock()
-		p.semantic.DeleteFunc(func(in scope, query string, f found) bool {
-			age := p.age(f.Entry)
+		p.semantic.DeleteFunc(func(in scope, query string, entry semanticEntry) bool {
+			age := p.age(entry.Entry)
 			return e.Selects(Key{Tenant: in.tenant, Query: query}, age, age <= p.opts.Lifetime.Fresh)
 		})
 		p.generation.Add(1)

@@ -50,6 +50,18 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler) err
 	return err
 }
 
+var routes = map[string]struct {
+	method   string
+	needsKey bool
+	serve    func(*Proxy, http.ResponseWriter, *http.Request)
+}{
+	"/query":       {http.MethodPost, true, (*Proxy).serveQuery},
+	"/cache/evict": {http.MethodPost, true, (*Proxy).serveEvict},
+	"/health":      {http.MethodGet, false, (*Proxy).serveHealth},
+	"/ready":       {http.MethodGet, false, (*Proxy).serveReady},
+	"/metrics":     {http.MethodGet, true, (*Proxy).serveMetrics},
+}
+
 // ServeHTTP answers the routes. Any error is {"error": "..."}.
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if w == nil || r == nil || r.URL == nil {
@@ -60,33 +72,20 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		fail(w, http.StatusInternalServerError, errors.New("a Proxy comes from New"))
 		return
 	}
-	var serve http.HandlerFunc
-	method := http.MethodGet
-	switch r.URL.Path {
-	case "/query":
-		serve, method = p.serveQuery, http.MethodPost
-	case "/cache/evict":
-		serve, method = p.serveEvict, http.MethodPost
-	case "/health":
-		serve = p.serveHealth
-	case "/ready":
-		serve = p.serveReady
-	case "/metrics":
-		serve = p.metrics.ServeHTTP
-	default:
+	route, ok := routes[r.URL.Path]
+	if !ok {
 		fail(w, http.StatusNotFound, errors.New("the routes are /query, /cache/evict, /health, /ready and /metrics"))
 		return
 	}
-	open := p.opts.APIKey == "" || r.URL.Path == "/health" || r.URL.Path == "/ready"
 	switch {
-	case r.Method != method && (r.Method != http.MethodHead || method != http.MethodGet):
-		w.Header().Set("Allow", method)
-		fail(w, http.StatusMethodNotAllowed, fmt.Errorf("use %s", method))
-	case !open && !p.authorized(r):
+	case r.Method != route.method && (r.Method != http.MethodHead || route.method != http.MethodGet):
+		w.Header().Set("Allow", route.method)
+		fail(w, http.StatusMethodNotAllowed, fmt.Errorf("use %s", route.method))
+	case route.needsKey && p.opts.APIKey != "" && !p.authorized(r):
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		fail(w, http.StatusUnauthorized, errors.New("give the API key, in X-API-Key or as a Bearer token"))
 	default:
-		serve(w, r)
+		route.serve(p, w, r)
 	}
 }
 
@@ -135,7 +134,8 @@ func decode(w http.ResponseWriter, r *http.Request, parse func([]byte) error) (o
 	switch {
 	case r.ContentLength > maxBodyBytes || len(body) > maxBodyBytes:
 		w.Header().Set("Connection", "close") // rather than read the rest
-		status, err = http.StatusRequestEntityTooLarge, fmt.Errorf("the body is over %d KiB", maxBodyBytes>>10)
+		status = http.StatusRequestEntityTooLarge
+		err = fmt.Errorf("the body is over %d KiB", maxBodyBytes>>10)
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		err = errors.New("the body came too slowly")
 	case err != nil:

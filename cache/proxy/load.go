@@ -16,7 +16,7 @@ import (
 type answer struct {
 	Entry
 	missReason string // empty if another tier had it
-	generation int64  // for a semantic match, of the tier at that time; else 0
+	generation int64  // Proxy.generation when a semantic match was made; else 0
 }
 
 // A scope is what a semantic match must have in common with its query.
@@ -25,8 +25,8 @@ type scope struct {
 	topK           int
 }
 
-// A found is an entry with its results' ids, by which an audit compares it.
-type found struct {
+// A semanticEntry has its results' ids too, by which an audit compares it.
+type semanticEntry struct {
 	Entry
 	ids []string
 }
@@ -42,7 +42,8 @@ func (p *Proxy) search(ctx context.Context, q Query) (answer, cache.Status, erro
 	if q.Filter != nil {
 		key.Query += "\n" + string(q.Filter)
 	}
-	for generation := p.generation.Load(); ; {
+	generation := p.generation.Load()
+	for {
 		a, status, err := p.loader.GetOrLoad(ctx, key, func(ctx context.Context) (answer, error) { return p.load(ctx, key, q) })
 		if a.generation != 0 && a.generation < generation {
 			continue // we joined a load whose match may have been evicted before we came
@@ -77,7 +78,7 @@ func (p *Proxy) load(ctx context.Context, key Key, q Query) (a answer, err error
 	return a, err
 }
 
-// source is asked anew each time, since a backend's documents may change.
+// source names the backend and the embedder. It is not kept, since a backend's documents may change.
 func (p *Proxy) source() (string, error) {
 	backend := fmt.Sprintf("%T", p.opts.Backend)
 	if named, ok := p.opts.Backend.(embed.Fingerprinter); ok {
@@ -109,17 +110,17 @@ func (p *Proxy) loadUnshared(ctx context.Context, key Key, q Query, generation i
 		}
 	}
 
-	f, err := call(ctx, p.backend, func(ctx context.Context) (found, error) { return p.askBackend(ctx, q) })
+	entry, err := call(ctx, p.backend, func(ctx context.Context) (semanticEntry, error) { return p.askBackend(ctx, q) })
 	if err != nil {
 		return a, fmt.Errorf("backend: %w", err)
 	}
 	if semantic {
-		p.remember(key, q.Vector, f, generation)
+		p.remember(in, query, q.Vector, entry, generation)
 	}
 	if held == cache.Miss {
-		return answer{Entry: f.Entry, missReason: "not_in_cache"}, nil
+		return answer{Entry: entry.Entry, missReason: "not_in_cache"}, nil
 	}
-	return answer{Entry: f.Entry, missReason: "expired"}, nil
+	return answer{Entry: entry.Entry, missReason: "expired"}, nil
 }
 
 func (p *Proxy) embed(ctx context.Context, text string) ([]float32, error) {
@@ -138,7 +139,7 @@ func (p *Proxy) embed(ctx context.Context, text string) ([]float32, error) {
 	return vectors[0], nil
 }
 
-func (p *Proxy) askBackend(ctx context.Context, q Query) (f found, err error) {
+func (p *Proxy) askBackend(ctx context.Context, q Query) (entry semanticEntry, err error) {
 	p.backendCalls.Add(1)
 	returned, err := p.opts.Backend.Search(ctx, q)
 	results := make([]Result, len(returned))
@@ -149,26 +150,25 @@ func (p *Proxy) askBackend(ctx context.Context, q Query) (f found, err error) {
 		}
 		results[i] = r
 		if p.opts.ErrorTarget > 0 {
-			f.ids = append(f.ids, cmp.Or(r.ID, r.Content))
+			entry.ids = append(entry.ids, cmp.Or(r.ID, r.Content))
 		}
 	}
 	if err == nil {
-		f.Results, err = json.Marshal(results)
+		entry.Results, err = json.Marshal(results)
 	}
 	if err != nil {
 		p.backendErrors.Add(1)
-		return found{}, err
+		return semanticEntry{}, err
 	}
-	f.Loaded = p.opts.Now()
-	return f, nil
+	entry.Loaded = p.opts.Now()
+	return entry, nil
 }
 
 // remember adds an entry to the semantic tier, unless an eviction overtook its load.
-func (p *Proxy) remember(key Key, vector []float32, f found, generation int64) {
+func (p *Proxy) remember(in scope, query string, vector []float32, entry semanticEntry, generation int64) {
 	p.semanticMu.Lock()
 	defer p.semanticMu.Unlock()
 	if generation == p.generation.Load() {
-		in, query := key.split()
-		_ = p.semantic.Set(in, query, vector, f) // the exact store still has it
+		_ = p.semantic.Set(in, query, vector, entry) // the exact store still has it
 	}
 }

@@ -135,7 +135,7 @@ type Proxy struct {
 
 	// Each eviction starts a generation, so that what was loaded or matched
 	// before it can be told from what came after.
-	semantic   *cache.Semantic[scope, found]
+	semantic   *cache.Semantic[scope, semanticEntry]
 	semanticMu sync.Mutex // held to change the tier or the generation
 	generation atomic.Int64
 
@@ -200,7 +200,7 @@ func (o Options) validate() error {
 	return errors.Join(check.AtLeast("Timeout", o.Timeout, 0), check.Range("MinOverlap", o.MinOverlap, 0, 1))
 }
 
-func (o Options) newSemantic() (*cache.Semantic[scope, found], error) {
+func (o Options) newSemantic() (*cache.Semantic[scope, semanticEntry], error) {
 	if o.Semantic == nil {
 		return nil, nil
 	}
@@ -209,12 +209,12 @@ func (o Options) newSemantic() (*cache.Semantic[scope, found], error) {
 	opts.Now = o.Now
 	opts.Guard = match.Guard(opts.Guard, o.CaseSensitive)
 	if o.ErrorTarget == 0 {
-		return cache.NewSemantic[scope, found](opts)
+		return cache.NewSemantic[scope, semanticEntry](opts)
 	}
 	least := cmp.Or(o.MinOverlap, match.DefaultOverlap)
-	return cache.NewVerifiedSemantic[scope](opts, cache.ErrorTarget[found]{
+	return cache.NewVerifiedSemantic[scope](opts, cache.ErrorTarget[semanticEntry]{
 		Rate: o.ErrorTarget,
-		Same: func(a, b found) bool { return match.Overlap(a.ids, b.ids) >= least },
+		Same: func(a, b semanticEntry) bool { return match.Overlap(a.ids, b.ids) >= least },
 	})
 }
 

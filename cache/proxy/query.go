@@ -46,7 +46,7 @@ func (p *Proxy) serveQuery(w http.ResponseWriter, r *http.Request) {
 	}
 	p.metrics.observe(status.String(), start)
 
-	// The encoder would scan the results again; all else here needs no escaping.
+	// The reply is put together by hand, since encoding/json would scan the results again.
 	const head = `{"results":`
 	tail := append(append(make([]byte, 0, 96), `,"cache_status":"`...), status.String()...)
 	tail = strconv.AppendInt(append(tail, `","took_ms":`...), time.Since(start).Milliseconds(), 10)
@@ -76,7 +76,7 @@ func (p *Proxy) parseQuery(body []byte, q *Query) error {
 	)
 }
 
-// parsePlain reads the usual request, of a query and a top_k, in one pass.
+// parsePlain is the fast path, for a request with only a query and a top_k.
 func parsePlain(body []byte, q *Query) bool {
 	plain := struct {
 		Query *string `json:"query"`
@@ -95,14 +95,12 @@ func (p *Proxy) parseFields(body []byte, q *Query) error {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if value := fields[name]; string(value) != "null" {
-			err := p.parseField(name, value, q)
-			if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-				wrong.Field = name
-			}
-			if err != nil {
-				return err
-			}
+		err := p.parseField(name, fields[name], q)
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+			wrong.Field = name
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
@@ -110,6 +108,8 @@ func (p *Proxy) parseFields(body []byte, q *Query) error {
 
 func (p *Proxy) parseField(name string, value json.RawMessage, q *Query) (err error) {
 	switch lower := strings.ToLower(name); {
+	case string(value) == "null":
+		return nil
 	case lower == "query":
 		return json.Unmarshal(value, &q.Text)
 	case lower == "top_k":

@@ -58,6 +58,8 @@ func (p *Proxy) serveHealth(w http.ResponseWriter, _ *http.Request) {
 	reply(w, health)
 }
 
+func (p *Proxy) serveMetrics(w http.ResponseWriter, r *http.Request) { p.metrics.ServeHTTP(w, r) }
+
 // metrics have a registry of their own, so that a process can hold several proxies.
 type metrics struct {
 	http.Handler

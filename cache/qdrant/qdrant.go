@@ -161,15 +161,18 @@ func (c *Collection) Search(ctx context.Context, query proxy.Query) ([]proxy.Res
 		return nil, err
 	}
 	results := make([]proxy.Result, len(found.Points))
-	missing := 0
+	hasContent := false
 	for i, point := range found.Points {
 		content, ok := point.Payload[c.contentField()].(string)
 		if ok {
+			hasContent = true
 			delete(point.Payload, c.contentField())
-		} else if missing++; missing == len(results) && c.opts.ContentField != "" {
-			return nil, fmt.Errorf("qdrant: no result has text in the field %q; the last has %q", c.opts.ContentField, slices.Sorted(maps.Keys(point.Payload)))
 		}
 		results[i] = proxy.Result{ID: fmt.Sprint(point.ID), Score: point.Score, Content: content, Metadata: point.Payload}
+	}
+	if len(results) > 0 && !hasContent && c.opts.ContentField != "" {
+		fields := slices.Sorted(maps.Keys(results[len(results)-1].Metadata))
+		return nil, fmt.Errorf("qdrant: no result has text in the field %q; the last has %q", c.opts.ContentField, fields)
 	}
 	return results, nil
 }
