@@ -20,22 +20,22 @@ import (
 
 const (
 	maxLog        = 1024 // records kept, on the server and here
-	maxUnread     = 128  // our own evictions kept through an outage, before one stands for all
+	maxPending    = 128  // our own evictions kept through an outage, before one stands for all
 	pollInterval  = time.Second
 	retryInterval = 100 * time.Millisecond
 )
 
-// A place in the log is a stream's id: the server's milliseconds, and a count.
-// So places go on rising after a restart that loses the stream.
-type place [2]uint64
+// A streamID is a record's position in the log: the server's milliseconds, and a count.
+// So ids go on rising after a restart that loses the stream.
+type streamID [2]uint64
 
-func parsePlace(id string) (p place, err error) {
-	_, err = fmt.Sscanf(id, "%d-%d", &p[0], &p[1])
-	return p, err
+func parseStreamID(text string) (id streamID, err error) {
+	_, err = fmt.Sscanf(text, "%d-%d", &id[0], &id[1])
+	return id, err
 }
 
-func (p place) String() string      { return fmt.Sprintf("%d-%d", p[0], p[1]) }
-func (p place) before(q place) bool { return slices.Compare(p[:], q[:]) < 0 }
+func (id streamID) String() string             { return fmt.Sprintf("%d-%d", id[0], id[1]) }
+func (id streamID) before(other streamID) bool { return slices.Compare(id[:], other[:]) < 0 }
 
 // A record is an eviction or, without one, a proxy's arrival.
 type record struct {
@@ -44,8 +44,8 @@ type record struct {
 	Eviction *proxy.Eviction `json:"eviction,omitempty"`
 	Rejoined bool            `json:"rejoined,omitempty"` // the proxy arrives from an outage
 
-	place place
-	read  chan struct{} // closed when our own record comes back
+	id   streamID
+	read chan struct{} // closed when our own record comes back
 }
 
 func newRecord(e *proxy.Eviction) *record {
@@ -64,32 +64,32 @@ func isFull(err error) bool {
 	return ok && strings.HasPrefix(refusal.Error(), "OOM")
 }
 
-func (t *Tier) append(l *link, r *record) (place, error) {
+func (t *Tier) append(conn *connection, r *record) (streamID, error) {
 	value, err := json.Marshal(r)
 	if err != nil {
-		return place{}, err
+		return streamID{}, err
 	}
-	add := l.B().Xadd().Key(t.logKey()).Maxlen().Threshold(strconv.Itoa(maxLog)).Id("*").FieldValue().FieldValue("record", string(value))
-	id, err := t.do(l.broken, l, add.Build()).ToString()
+	add := conn.B().Xadd().Key(t.logKey()).Maxlen().Threshold(strconv.Itoa(maxLog)).Id("*").FieldValue().FieldValue("record", string(value))
+	id, err := t.do(conn.broken, conn, add.Build()).ToString()
 	if isFull(err) {
-		script := l.B().Eval().Script(appendWhenFull).Numkeys(1).Key(t.logKey()).Arg(strconv.Itoa(maxLog), string(value))
-		if id, err = t.do(l.broken, l, script.Build()).ToString(); err != nil && r.Eviction != nil {
-			t.do(l.broken, l, l.B().Del().Key(t.logKey()).Build()) // the others then know that they missed something
+		script := conn.B().Eval().Script(appendWhenFull).Numkeys(1).Key(t.logKey()).Arg(strconv.Itoa(maxLog), string(value))
+		if id, err = t.do(conn.broken, conn, script.Build()).ToString(); err != nil && r.Eviction != nil {
+			t.do(conn.broken, conn, conn.B().Del().Key(t.logKey()).Build()) // the others then know that they missed something
 		}
 	}
 	if err != nil {
-		return place{}, err
+		return streamID{}, err
 	}
-	return parsePlace(id)
+	return parseStreamID(id)
 }
 
-// read returns the records after a place. It waits a while for one, and no
+// read returns the records after an id. It waits a while for one, and no
 // answer by then means that the server hangs.
-func (t *Tier) read(l *link, after place) ([]*record, error) {
-	ctx, cancel := context.WithTimeout(l.broken, pollInterval+t.opts.Timeout)
+func (t *Tier) read(conn *connection, after streamID) ([]*record, error) {
+	ctx, cancel := context.WithTimeout(conn.broken, pollInterval+t.opts.Timeout)
 	defer cancel()
-	command := l.B().Xread().Block(pollInterval.Milliseconds()).Streams().Key(t.logKey()).Id(after.String()).Build()
-	streams, err := l.Do(ctx, command).AsXRead()
+	command := conn.B().Xread().Block(pollInterval.Milliseconds()).Streams().Key(t.logKey()).Id(after.String()).Build()
+	streams, err := conn.Do(ctx, command).AsXRead()
 	if err != nil && !valkey.IsValkeyNil(err) {
 		return nil, err
 	}
@@ -99,7 +99,7 @@ func (t *Tier) read(l *link, after place) ([]*record, error) {
 		if json.Unmarshal([]byte(entry.FieldValues["record"]), r) != nil {
 			r.Eviction = &proxy.Eviction{} // it could have meant anything
 		}
-		if r.place, err = parsePlace(entry.ID); err != nil {
+		if r.id, err = parseStreamID(entry.ID); err != nil {
 			return nil, err
 		}
 		records = append(records, r)
@@ -107,10 +107,10 @@ func (t *Tier) read(l *link, after place) ([]*record, error) {
 	return records, nil
 }
 
-// checkHeld reports a record that has left the log. Records leave oldest first or
+// checkHeld fails if a record has left the log. Records leave oldest first or
 // all at once, so while it is there, none after it has been lost.
-func (t *Tier) checkHeld(l *link, p place) error {
-	held, err := t.do(l.broken, l, l.B().Xrange().Key(t.logKey()).Start(p.String()).End(p.String()).Build()).AsXRange()
+func (t *Tier) checkHeld(conn *connection, id streamID) error {
+	held, err := t.do(conn.broken, conn, conn.B().Xrange().Key(t.logKey()).Start(id.String()).End(id.String()).Build()).AsXRange()
 	if err == nil && len(held) == 0 {
 		return errors.New("the server dropped evictions before they could be read")
 	}
@@ -160,25 +160,25 @@ func (t *Tier) follow(ctx context.Context, rejoin bool, apply func(proxy.Evictio
 	if err != nil {
 		return err
 	}
-	l := &link{Client: client}
-	l.broken, l.fail = context.WithCancelCause(ctx)
+	conn := &connection{Client: client}
+	conn.broken, conn.fail = context.WithCancelCause(ctx)
 	defer func() {
-		l.fail(nil)
+		conn.fail(nil)
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.link = nil
+		t.conn = nil
 	}()
-	if err := t.join(l, rejoin, apply); err != nil {
+	if err := t.join(conn, rejoin, apply); err != nil {
 		return err
 	}
 	connected()
 	for {
-		records, err := t.read(l, t.reached) // only this goroutine changes reached
+		records, err := t.read(conn, t.lastRead) // only this goroutine changes lastRead
 		if err == nil {
-			err = t.checkHeld(l, t.reached)
+			err = t.checkHeld(conn, t.lastRead)
 		}
 		if err != nil {
-			return cmp.Or(context.Cause(l.broken), err)
+			return cmp.Or(context.Cause(conn.broken), err)
 		}
 		for _, r := range records {
 			if own := t.note(r); !own && r.Eviction != nil {
@@ -188,36 +188,37 @@ func (t *Tier) follow(ctx context.Context, rejoin bool, apply func(proxy.Evictio
 	}
 }
 
-// join finds how far back shared entries can be trusted, and puts the link to use.
-func (t *Tier) join(l *link, rejoin bool, apply func(proxy.Eviction)) (err error) {
+// join finds how far back shared entries can be trusted, and puts the connection to use.
+func (t *Tier) join(conn *connection, rejoin bool, apply func(proxy.Eviction)) (err error) {
 	arrival := newRecord(nil)
 	arrival.Rejoined = rejoin
-	if arrival.place, err = t.append(l, arrival); err != nil {
+	if arrival.id, err = t.append(conn, arrival); err != nil {
 		return err
 	}
 	history := []*record{arrival}
 	if rejoin {
 		apply(proxy.Eviction{})
-	} else if history, err = t.read(l, place{}); err != nil {
+	} else if history, err = t.read(conn, streamID{}); err != nil {
 		return err
 	}
 	// An eviction may have been lost in anyone's outage, so a new proxy trusts
 	// only what came after the last.
-	floor := arrival.place
+	floor := arrival.id
 	for i, r := range history {
 		if i == 0 || r.Rejoined {
-			floor = r.place
+			floor = r.id
 		}
 		t.note(r)
 	}
 
 	t.mu.Lock()
-	t.link, t.floor = l, floor
-	t.log = slices.DeleteFunc(t.log, func(r *record) bool { return r.place.before(floor) })
-	unsent := slices.Clone(t.unread)
+	t.conn = conn
+	t.floor = floor
+	t.log = slices.DeleteFunc(t.log, func(r *record) bool { return r.id.before(floor) })
+	unsent := slices.Clone(t.pending)
 	t.mu.Unlock()
 	for _, r := range unsent {
-		if _, err := t.append(l, r); err != nil {
+		if _, err := t.append(conn, r); err != nil {
 			return err
 		}
 	}
@@ -228,16 +229,19 @@ func (t *Tier) join(l *link, rejoin bool, apply func(proxy.Eviction)) (err error
 func (t *Tier) note(r *record) (own bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.reached = r.place; r.Eviction == nil {
+	t.lastRead = r.id
+	if r.Eviction == nil {
 		return false
 	}
-	if t.log = append(t.log, r); len(t.log) > maxLog {
-		t.floor, t.log = t.log[0].place, t.log[1:]
+	t.log = append(t.log, r)
+	if len(t.log) > maxLog {
+		t.floor = t.log[0].id
+		t.log = t.log[1:]
 	}
-	i := slices.IndexFunc(t.unread, func(u *record) bool { return u.Nonce == r.Nonce })
+	i := slices.IndexFunc(t.pending, func(u *record) bool { return u.Nonce == r.Nonce })
 	if i >= 0 {
-		close(t.unread[i].read)
-		t.unread = slices.Delete(t.unread, i, i+1)
+		close(t.pending[i].read)
+		t.pending = slices.Delete(t.pending, i, i+1)
 	}
 	return i >= 0
 }

@@ -2,7 +2,7 @@
 // Redis server.
 //
 // Evictions go into a log, a stream that every proxy follows. They delete
-// nothing on the server. Instead each entry carries the place that its writer
+// nothing on the server. Instead each entry carries the position that its writer
 // had reached in the log when the load began, and a reader rejects it if a
 // later eviction selects it. So an eviction takes constant time, and it wins
 // over a load that is under way on any proxy.
@@ -53,16 +53,16 @@ type Tier struct {
 	opts   Options
 	server valkey.ClientOption
 
-	mu      sync.RWMutex
-	link    *link     // nil while disconnected
-	floor   place     // the log is known from here on
-	reached place     // the last record read
-	log     []*record // the evictions after floor, in order
-	unread  []*record // our own evictions, until they come back in the log
+	mu       sync.RWMutex
+	conn     *connection // nil while disconnected
+	floor    streamID    // the log is known from here on
+	lastRead streamID    // the last record read
+	log      []*record   // the evictions after floor, in order
+	pending  []*record   // our own evictions, until they come back in the log
 }
 
-// A link is a connection, for as long as nothing has gone wrong with it.
-type link struct {
+// A connection is used until anything goes wrong with it, and is then replaced.
+type connection struct {
 	valkey.Client
 	broken context.Context
 	fail   context.CancelCauseFunc
@@ -94,18 +94,18 @@ func New(opts Options) (*Tier, error) {
 func (t *Tier) Connected() bool {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	return t.link != nil
+	return t.conn != nil
 }
 
-func (t *Tier) do(ctx context.Context, l *link, command valkey.Completed) valkey.ValkeyResult {
+func (t *Tier) do(ctx context.Context, conn *connection, command valkey.Completed) valkey.ValkeyResult {
 	ctx, cancel := context.WithTimeout(ctx, t.opts.Timeout)
 	defer cancel()
-	return l.Do(ctx, command)
+	return conn.Do(ctx, command)
 }
 
 // stored is an entry on the server.
 type stored struct {
-	Since   place           `json:"since"`
+	Since   streamID        `json:"since"`
 	Loaded  time.Time       `json:"loaded"`
 	Results json.RawMessage `json:"results"`
 }
@@ -116,15 +116,15 @@ func (t *Tier) Fetch(ctx context.Context, key proxy.Key, ttl time.Duration, load
 		return proxy.Entry{}, errors.New("valkey: there is no load function")
 	}
 	t.mu.RLock()
-	l, since := t.link, t.reached
+	conn, since := t.conn, t.lastRead
 	t.mu.RUnlock()
-	if l == nil {
+	if conn == nil {
 		return load()
 	}
 	hash := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %d", key.Source, key.Tenant, key.Query, key.TopK))
 	name := fmt.Sprintf("%s:entry:%x", t.opts.Namespace, hash)
 	var s stored
-	if t.do(ctx, l, l.B().Get().Key(name).Build()).DecodeJSON(&s) == nil && t.valid(key, s) {
+	if t.do(ctx, conn, conn.B().Get().Key(name).Build()).DecodeJSON(&s) == nil && t.valid(key, s) {
 		return proxy.Entry{Results: s.Results, Loaded: s.Loaded}, nil
 	}
 
@@ -133,7 +133,7 @@ func (t *Tier) Fetch(ctx context.Context, key proxy.Key, ttl time.Duration, load
 		return entry, err
 	}
 	if value, err := json.Marshal(stored{since, entry.Loaded, entry.Results}); err == nil {
-		t.do(ctx, l, l.B().Set().Key(name).Value(string(value)).Px(max(ttl, time.Millisecond)).Build())
+		t.do(ctx, conn, conn.B().Set().Key(name).Value(string(value)).Px(max(ttl, time.Millisecond)).Build())
 	}
 	return entry, nil
 }
@@ -142,9 +142,9 @@ func (t *Tier) valid(key proxy.Key, s stored) bool {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	selects := func(r *record) bool { return r.Eviction.Selects(key, r.At.Sub(s.Loaded), true) }
-	return t.link != nil && len(s.Results) > 0 && !s.Since.before(t.floor) &&
-		!slices.ContainsFunc(t.unread, selects) &&
-		!slices.ContainsFunc(t.log, func(r *record) bool { return s.Since.before(r.place) && selects(r) })
+	return t.conn != nil && len(s.Results) > 0 && !s.Since.before(t.floor) &&
+		!slices.ContainsFunc(t.pending, selects) &&
+		!slices.ContainsFunc(t.log, func(r *record) bool { return s.Since.before(r.id) && selects(r) })
 }
 
 // Evict implements [proxy.Shared]. If the server is up, it returns when the
@@ -152,21 +152,22 @@ func (t *Tier) valid(key proxy.Key, s stored) bool {
 func (t *Tier) Evict(ctx context.Context, e proxy.Eviction) {
 	r := newRecord(&e)
 	t.mu.Lock()
-	if len(t.unread) == maxUnread {
-		r.Eviction, t.unread = &proxy.Eviction{}, nil // one that covers them all
+	if len(t.pending) == maxPending {
+		r.Eviction = &proxy.Eviction{} // one that covers them all
+		t.pending = nil
 	}
-	t.unread = append(t.unread, r)
-	l := t.link
+	t.pending = append(t.pending, r)
+	conn := t.conn
 	t.mu.Unlock()
-	if l == nil {
+	if conn == nil {
 		return
 	}
-	if _, err := t.append(l, r); err != nil {
-		l.fail(err) // the next link sends it
+	if _, err := t.append(conn, r); err != nil {
+		conn.fail(err) // the next connection sends it
 	}
 	select {
 	case <-r.read:
-	case <-l.broken.Done():
+	case <-conn.broken.Done():
 	case <-ctx.Done():
 	case <-time.After(t.opts.Timeout):
 	}
