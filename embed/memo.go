@@ -27,9 +27,9 @@ type Memo struct {
 type textHash = [sha256.Size]byte
 
 type memoEntry struct {
-	ready  chan struct{} // closed when the attempt to embed the text has ended
-	vector []float32     // nil if it failed
-	place  *list.Element // in recent, once remembered
+	ready   chan struct{} // closed when the attempt to embed the text has ended
+	vector  []float32     // nil if it failed
+	element *list.Element // in recent, once remembered
 }
 
 // NewMemo returns a Memo of at most capacity vectors, or of 10,000 if capacity
@@ -96,8 +96,8 @@ func (m *Memo) claim(lookups []lookup) (claimed []lookup) {
 			l.entry = &memoEntry{ready: make(chan struct{})}
 			m.entries[l.hash] = l.entry
 			claimed = append(claimed, *l)
-		} else if l.entry.place != nil {
-			m.recent.MoveToFront(l.entry.place)
+		} else if l.entry.element != nil {
+			m.recent.MoveToFront(l.entry.element)
 		}
 	}
 	return claimed
@@ -140,7 +140,7 @@ func (m *Memo) release(claimed []lookup) {
 		if l.entry.vector == nil {
 			delete(m.entries, l.hash)
 		} else {
-			l.entry.place = m.recent.PushFront(l.hash)
+			l.entry.element = m.recent.PushFront(l.hash)
 		}
 		close(l.entry.ready)
 	}

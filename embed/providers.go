@@ -151,7 +151,7 @@ func (v *vector) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// outOfCredit reports the one 429 that waiting does not cure.
+// outOfCredit reports the one kind of 429 that is not worth retrying.
 func outOfCredit(refusal *httpx.StatusError) bool {
 	var reply struct{ Error struct{ Type, Code any } }
 	_ = json.Unmarshal([]byte(refusal.Body), &reply) // other shapes leave both nil

@@ -152,11 +152,14 @@ func (s *Service) Embed(ctx context.Context, texts []string) ([][]float32, error
 
 // nextBatch returns as many of the first texts as fit in a request, and at least one.
 func (p provider) nextBatch(texts []string, limit int) []string {
-	n, bytes := 1, len(texts[0])
-	for ; n < min(len(texts), limit) && bytes+len(texts[n]) <= p.maxBytes; n++ {
-		bytes += len(texts[n])
+	bytes := 0
+	for n, text := range texts {
+		bytes += len(text)
+		if n > 0 && (n == limit || bytes > p.maxBytes) {
+			return texts[:n]
+		}
 	}
-	return texts[:n]
+	return texts
 }
 
 func (s *Service) embedBatch(ctx context.Context, texts []string) ([]vector, error) {

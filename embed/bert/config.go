@@ -66,7 +66,8 @@ var activations = map[string]device.Activation{
 func (c *config) resolve() error {
 	if c.Type == "distilbert" {
 		c.Width, c.Inner, c.Layers, c.Heads = c.Dim, c.HiddenDim, c.NLayers, c.NHeads
-		c.Activation, c.TokenTypes = c.DistilActivation, 0
+		c.Activation = c.DistilActivation
+		c.TokenTypes = 0
 	}
 	c.Activation = cmp.Or(c.Activation, "gelu")
 	_, knownFamily := families[c.Type]

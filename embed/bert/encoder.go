@@ -75,8 +75,10 @@ func (e *encoder) encode(sequences [][]int) ([][]float32, error) {
 
 // spans gives each sequence its own rows of qkv [T, 3·width] and out [T, width].
 func (e *encoder) spans(sequences [][]int, qkv, out device.Matrix) []device.Sequence {
-	width, logSumExp := e.config.Width, e.arena.Matrix(out.Rows, e.config.Heads)
-	spans, row := make([]device.Sequence, len(sequences)), 0
+	width := e.config.Width
+	logSumExp := e.arena.Matrix(out.Rows, e.config.Heads)
+	spans := make([]device.Sequence, len(sequences))
+	row := 0
 	for i, s := range sequences {
 		own := qkv.Slice(row, len(s))
 		spans[i].Own = device.Span{

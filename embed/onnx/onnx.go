@@ -98,11 +98,11 @@ func (m *Model) Embed(ctx context.Context, texts []string) ([][]float32, error) 
 func (m *Model) Close() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	g := m.graph
-	if m.graph = nil; g == nil {
+	if m.graph == nil {
 		return nil
 	}
-	return g.close()
+	defer func() { m.graph = nil }()
+	return m.graph.close()
 }
 
 // CheckText implements embed.TextChecker.

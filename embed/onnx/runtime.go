@@ -94,10 +94,12 @@ func openGraph(path string, threads, padding int) (graph, error) {
 
 func (s *session) run(_ context.Context, sequences [][]int) (states [][]float32, err error) {
 	batch, length := len(sequences), len(sequences[0])
-	ids, mask := slices.Repeat([]int64{s.padding}, batch*length), make([]int64, batch*length)
+	ids := slices.Repeat([]int64{s.padding}, batch*length)
+	mask := make([]int64, batch*length)
 	for i, sequence := range sequences {
 		for j, id := range sequence {
-			ids[i*length+j], mask[i*length+j] = int64(id), 1
+			ids[i*length+j] = int64(id)
+			mask[i*length+j] = 1
 		}
 	}
 	data := map[string][]int64{"input_ids": ids, "attention_mask": mask, "token_type_ids": make([]int64, batch*length)}

@@ -10,13 +10,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
 	"slices"
 	"strings"
 
+	"github.com/assay/assay/internal/digest"
 	"github.com/assay/assay/internal/hub"
 	"github.com/assay/assay/internal/textfile"
 	"github.com/assay/assay/internal/tokenizer"
@@ -121,14 +121,11 @@ func (p *Pipeline) Fingerprint() (string, error) {
 	hash := sha256.New()
 	fmt.Fprintln(hash, p.maxTokens)
 	for _, name := range p.files {
-		file, err := os.Open(name)
+		sum, err := digest.File(name)
 		if err != nil {
 			return "", err
 		}
-		_, err = io.Copy(hash, file)
-		if err := errors.Join(err, file.Close()); err != nil {
-			return "", err
-		}
+		fmt.Fprintln(hash, sum)
 	}
 	return hex.EncodeToString(hash.Sum(nil)), nil
 }
@@ -139,20 +136,23 @@ func (p *Pipeline) ReadConfig(ctx context.Context, into any) error {
 }
 
 func (p *Pipeline) readModules(ctx context.Context, name string) error {
-	// The first file settles the commit, so let it be one that nearly every model has.
+	// The first file that is fetched pins the Hub commit, so let it be one that nearly every model has.
 	configErr := p.ReadConfig(ctx, &p.Config)
 	if configErr != nil && !errors.Is(configErr, fs.ErrNotExist) {
 		return configErr
 	}
 	var modules []struct{ Path, Type string }
-	if err := p.readOptional(ctx, "modules.json", &modules); err != nil || modules == nil {
+	if err := p.readOptional(ctx, "modules.json", &modules); err != nil {
+		return cmp.Or(configErr, err)
+	}
+	if modules == nil { // a plain transformer
 		if p.Config.Source == MiniLM {
 			p.maxTokens = 256 // its exports to ONNX come without the sentence model's settings
 		}
 		if slices.ContainsFunc(p.Config.Architectures, func(a string) bool { return strings.HasSuffix(a, "ForSequenceClassification") }) {
 			return fmt.Errorf("%s is a cross-encoder or a classifier (%s), which gives scores and not embeddings", name, p.Config.Architectures[0])
 		}
-		return cmp.Or(configErr, err)
+		return configErr
 	}
 	err := p.readSettings(ctx, name)
 	for i := 0; i < len(modules) && err == nil; i++ {
@@ -162,7 +162,7 @@ func (p *Pipeline) readModules(ctx context.Context, name string) error {
 			err = p.readTransformer(ctx)
 		case ".Pooling":
 			err = p.readPooling(ctx, path.Join(module.Path, "config.json"))
-		case ".Normalize": // we always do
+		case ".Normalize": // every vector is normalised anyway
 		default:
 			err = fmt.Errorf("%s: modules.json: the module %q is not supported", name, module.Type)
 		}
@@ -201,7 +201,8 @@ func (p *Pipeline) readTransformer(ctx context.Context) error {
 		Lowercase bool `json:"do_lower_case"`
 	}
 	err := p.readOptional(ctx, path.Join(p.folder, "sentence_bert_config.json"), &settings)
-	p.maxTokens, p.lowercase = settings.MaxTokens, settings.Lowercase
+	p.maxTokens = settings.MaxTokens
+	p.lowercase = settings.Lowercase
 	return cmp.Or(err, p.ReadConfig(ctx, &p.Config))
 }
 
@@ -256,8 +257,8 @@ func (p *Pipeline) read(ctx context.Context, name string, into any) error {
 	return nil
 }
 
-// readOptional passes over a file that the model lacks, but not over one that
-// it may have and we cannot reach: the vectors would silently be others.
+// readOptional skips a file that the model lacks. One that it may have, but that
+// is not cached while offline, is an error: without it the vectors could be wrong.
 func (p *Pipeline) readOptional(ctx context.Context, name string, into any) error {
 	err := p.read(ctx, name, into)
 	if errors.Is(err, fs.ErrNotExist) && !errors.Is(err, hub.ErrNotCached) {

@@ -28,7 +28,8 @@ func (p *Pipeline) Embed(ctx context.Context, texts []string, limits Limits, run
 	if p == nil {
 		return nil, ErrNotLoaded
 	}
-	ids, order := make([][]int, len(texts)), make([]int, len(texts))
+	ids := make([][]int, len(texts))
+	order := make([]int, len(texts))
 	for i, text := range texts {
 		if err := ctx.Err(); err != nil {
 			return nil, err
@@ -64,7 +65,8 @@ func (p *Pipeline) Embed(ctx context.Context, texts []string, limits Limits, run
 
 // nextBatch returns as many sequences as fit, in the given order, and at least one.
 func (l Limits) nextBatch(ids [][]int, order []int) (sequences [][]int) {
-	longest, tokens := len(ids[order[0]]), 0
+	longest := len(ids[order[0]])
+	tokens := 0
 	for n, i := range order {
 		tokens += len(ids[i])
 		if n > 0 && (tokens > l.Tokens || (n+1)*longest-tokens > l.Padding) {
@@ -76,7 +78,8 @@ func (l Limits) nextBatch(ids [][]int, order []int) (sequences [][]int) {
 }
 
 func (p *Pipeline) encode(text string, limit int) ([]int, error) {
-	if text = p.prompt + text; p.lowercase {
+	text = p.prompt + text
+	if p.lowercase {
 		text = strings.ToLower(text)
 	}
 	ids, err := p.Tokenizer.EncodeAtMost(text, limit)
@@ -87,8 +90,8 @@ func (p *Pipeline) encode(text string, limit int) ([]int, error) {
 }
 
 // CheckText reports a text that is cut, or of whose characters a third or more
-// become the unknown token. To count tokens would not do: a whole sentence in a
-// script without spaces is one.
+// become the unknown token. It counts characters, since a whole sentence in a
+// script without spaces can become a single unknown token.
 func (p *Pipeline) CheckText(text string) error {
 	if p == nil {
 		return ErrNotLoaded

@@ -58,9 +58,9 @@ func weighted(weight func(i, n float64) float64) pooling {
 	return func(out, states []float32) {
 		n := len(states) / len(out)
 		for i := range n {
-			w, state := float32(weight(float64(i), float64(n))), states[i*len(out):][:len(out)]
-			for j := range out {
-				out[j] += w * state[j]
+			w := float32(weight(float64(i), float64(n)))
+			for j, x := range states[i*len(out):][:len(out)] {
+				out[j] += w * x
 			}
 		}
 	}
