@@ -10,8 +10,8 @@ import "math/bits"
 type ghosts struct {
 	ring   []ghost
 	heads  []uint32 // the latest number in each bucket
-	latest uint32   // a number; they wrap around
-	at     int      // its place in the ring
+	latest uint32   // the newest ghost's number; numbers wrap around
+	at     int      // its index in the ring
 }
 
 type ghost struct {

@@ -200,6 +200,7 @@ func (f facts) direction(i int) int {
 	return 0
 }
 
+// sharePivot reports whether the words between two arguments have one in common, other than "and" and its like.
 func sharePivot(a, b []string) bool {
 	return slices.ContainsFunc(a, func(word string) bool { return !conjunctions[word] && slices.Contains(b, word) })
 }

@@ -39,6 +39,7 @@ type Loader[K comparable, V any] struct {
 	flights map[K]*flight[V]
 }
 
+// A flight is a load under way, which concurrent callers share, as in singleflight.
 type flight[V any] struct {
 	started time.Time
 	done    chan struct{} // closed when the result is set
@@ -90,7 +91,7 @@ func (l *Loader[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.C
 	}
 
 	l.mu.Lock()
-	_, value, status = l.store.peek(key) // a load may have just landed
+	_, value, status = l.store.peek(key) // a load may have just finished
 	var f *flight[V]
 	if status != Hit && (status != Stale || !l.backingOff(key)) {
 		f = l.join(ctx, key, load)
@@ -100,15 +101,15 @@ func (l *Loader[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.C
 		return value, status, nil
 	}
 
-	var patience <-chan time.Time
+	var frozenWait <-chan time.Time
 	if wait := l.store.opts.FrozenWait; status == Frozen && wait > 0 {
-		patience = time.After(wait - time.Since(f.started))
+		frozenWait = time.After(wait - time.Since(f.started))
 	}
 	for waiting := true; waiting; {
 		select {
 		case <-ctx.Done():
 			return zero, Miss, ctx.Err()
-		case <-patience:
+		case <-frozenWait:
 			if _, value, status = l.store.peek(key); status == Frozen {
 				return value, Frozen, nil
 			}
@@ -145,7 +146,7 @@ func (l *Loader[K, V]) join(ctx context.Context, key K, load func(context.Contex
 	l.flights[key] = f
 	l.running.Go(func() {
 		f.result = l.run(context.WithoutCancel(ctx), load)
-		l.land(key, f)
+		l.finish(key, f)
 	})
 	return f
 }
@@ -176,7 +177,8 @@ func (l *Loader[K, V]) run(ctx context.Context, load func(context.Context) (V, e
 	}
 }
 
-func (l *Loader[K, V]) land(key K, f *flight[V]) {
+// finish stores a flight's value, or backs off after its failure, and wakes its callers.
+func (l *Loader[K, V]) finish(key K, f *flight[V]) {
 	defer close(f.done)
 	keep := f.err == nil
 	if errors.Is(f.err, ErrNoStore) {

@@ -81,12 +81,12 @@ func (l Lifetime) validate() error {
 	)
 }
 
-// status gives the stage of an entry whose share of the jitter is luck/2⁶⁴.
-func (l Lifetime) status(age time.Duration, luck uint64) Status {
+// status gives the stage of an entry, whose share of the jitter is its key's hash/2⁶⁴.
+func (l Lifetime) status(age time.Duration, hash uint64) Status {
 	if age <= l.Fresh {
 		return Hit
 	}
-	jitter := time.Duration(float64(l.Fresh) * l.Jitter * float64(luck) / (1 << 64))
+	jitter := time.Duration(float64(l.Fresh) * l.Jitter * float64(hash) / (1 << 64))
 	switch overdue := age - l.Fresh - jitter; {
 	case overdue <= 0:
 		return Hit

@@ -6,13 +6,15 @@ import (
 )
 
 // A policy chooses what to evict. It is S3-FIFO (Yang et al., SOSP 2023): new
-// keys wait in a small queue, and move to the main queue if they are used there
-// or come back as ghosts. Main evicts what has gone unused for a whole turn.
+// keys wait in a small queue, and move to the main queue if they are hit twice
+// there. Otherwise they leave a ghost, a record of the key without its value, and
+// move to main if they come back. Main reinserts an entry once for each hit, up to three.
 //
 // Three rules are added to that.
 //
 //   - The queues trade space. A key that returns just after its eviction would
 //     have been a hit had its queue been a little longer, so that queue grows.
+//     The small queue starts at 10% of the entries, and stays between 1% and 90%.
 //   - A ghost displaces an entry of main only if it was used more recently than
 //     that entry. So a loop too long for the cache keeps a fixed part of itself
 //     there, where it would otherwise chase all of itself out.
@@ -51,7 +53,7 @@ func (p *policy[K, V]) admit(hash uint64) queueID {
 			continue
 		}
 		p.stats.GhostHits++
-		if distance < p.margin() {
+		if distance < p.nearMiss() {
 			p.grow(from)
 		}
 		if p.mainHasRoom() || idle(now, used) < idle(now, p.mainVictim().usage.lastUse()) {
@@ -62,8 +64,8 @@ func (p *policy[K, V]) admit(hash uint64) queueID {
 	return smallQueue
 }
 
-// margin is how soon after its eviction a key must return to count as a near miss.
-func (p *policy[K, V]) margin() int { return max(1, p.capacity/10) }
+// nearMiss is how soon after its eviction a key must return for its queue to grow.
+func (p *policy[K, V]) nearMiss() int { return max(1, p.capacity/10) }
 
 func (p *policy[K, V]) grow(q queueID) {
 	if q == smallQueue {
@@ -117,7 +119,7 @@ func (p *policy[K, V]) learnCapacity() {
 	p.setSmallTarget(p.smallTarget)
 	// A long memory is cheap for a small cache, and helps it most.
 	p.ghosts[smallQueue].resize(p.capacity + min(p.capacity, 1<<15))
-	p.ghosts[mainQueue].resize(p.margin())
+	p.ghosts[mainQueue].resize(p.nearMiss())
 }
 
 // mainVictim turns the main queue until its oldest node has no uses left.
@@ -147,7 +149,8 @@ func (p *policy[K, V]) evicted(n *node[K, V], hash uint64) {
 // deleted records that a node has left the store while it was in a queue.
 func (p *policy[K, V]) deleted(n *node[K, V]) {
 	q := &p.queues[n.usage.queue()]
-	if q.live--; len(q.nodes) > 2*q.live {
+	q.live--
+	if len(q.nodes) > 2*q.live {
 		q.nodes = slices.DeleteFunc(q.nodes, (*node[K, V]).removed)
 	}
 }

@@ -11,7 +11,7 @@ type Stats struct {
 	Misses   int64 `json:"misses"`   // all other lookups
 	Expiries int64 `json:"expiries"` // the misses that found an entry past its freshness
 
-	SmallEvictions int64 `json:"small_evictions"` // entries that left on probation
+	SmallEvictions int64 `json:"small_evictions"` // entries evicted from the small queue, where new keys wait
 	MainEvictions  int64 `json:"main_evictions"`
 	Promotions     int64 `json:"promotions"` // entries used enough to move from the small queue to main
 	GhostHits      int64 `json:"ghost_hits"` // keys set again soon after their eviction
@@ -24,7 +24,8 @@ type Stats struct {
 func (s *Store[K, V]) Stats() Stats {
 	s.mu.Lock()
 	stats := s.policy.stats
-	stats.Entries, stats.Bytes = s.policy.len(), s.bytes
+	stats.Entries = s.policy.len()
+	stats.Bytes = s.bytes
 	s.mu.Unlock()
 	for i := range s.lookups {
 		stripe := &s.lookups[i].byStatus

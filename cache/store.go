@@ -19,6 +19,9 @@ var ErrTooLarge = errors.New("the value is too large for the cache")
 // asked for again. It starts no goroutine, and needs no closing. An entry that
 // has expired keeps its place until it is set again, evicted or deleted.
 //
+// Reads take no lock. Adding a key takes one for the whole store, and so does
+// overwriting one if there is an [Options.Size].
+//
 // The same calls in the same order always evict the same entries. The zero
 // Store is empty, and refuses every Set: use [New].
 type Store[K comparable, V any] struct {
@@ -105,7 +108,8 @@ func (s *Store[K, V]) peek(key K) (n *node[K, V], value V, status Status) {
 	if it == nil {
 		return nil, value, Miss
 	}
-	if status = Hit; s.expires() {
+	status = Hit
+	if s.expires() {
 		status = s.opts.Lifetime.status(s.elapsed()-it.born, hash)
 	}
 	if status != Expired {
@@ -238,7 +242,8 @@ func (s *Store[K, V]) DeleteFunc(del func(Entry[K, V]) bool) (deleted int) {
 	defer s.mu.Unlock()
 	now := s.elapsed()
 	for n := range s.table.Load().all {
-		it, hash := n.item.Load(), s.hash(n.key)
+		it := n.item.Load()
+		hash := s.hash(n.key)
 		entry := Entry[K, V]{n.key, it.value, Hit}
 		if s.expires() {
 			entry.Status = s.opts.Lifetime.status(now-it.born, hash)

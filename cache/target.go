@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	neighbours = 16 // among which a rival is sought
-	witnesses  = 3  // the agreeing ones that count toward a margin
-	leastRate  = 1e-3
+	neighbours  = 16 // how many are searched for one with another answer
+	maxAgreeing = 3  // how many of those with the same answer count toward a margin
+	leastRate   = 1e-3
 )
 
 // An ErrorTarget takes the place of a fixed threshold: see [NewVerifiedSemantic].
@@ -89,15 +89,15 @@ func (s *Semantic[S, V]) Audit() Audit {
 	}
 }
 
-// margin scores a match among a query's neighbours, which are nearest first. It
-// sums how much nearer than the first rival the nearest few are. If all
-// agree, the farthest stands for the rival.
+// margin scores a match among a query's neighbours, which are nearest first. The
+// rival is the nearest with another answer, or the farthest if all agree. The
+// margin sums how much nearer than the rival the first few are.
 func (s *Semantic[S, V]) margin(match neighbour[S, V], near []neighbour[S, V]) (margin float64) {
 	rival := slices.IndexFunc(near, func(n neighbour[S, V]) bool { return n != match && !s.same(match.value, n.value) })
 	if rival < 0 {
 		rival = len(near) - 1
 	}
-	for _, n := range near[:min(rival, witnesses)] {
+	for _, n := range near[:min(rival, maxAgreeing)] {
 		margin += n.cosine - near[rival].cosine
 	}
 	return margin

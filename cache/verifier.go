@@ -16,16 +16,16 @@ type verifier struct {
 	rate, auditShare float64
 
 	// refuted holds hashes of the pairs of queries that proved to have different
-	// answers. A popular one would else be served again whenever its own entry has gone.
+	// answers. Otherwise a popular query would get the wrong one whenever its own entry has gone.
 	refuted Store[uint64, struct{}]
 
 	mu        sync.Mutex
 	random    *rand.Rand
 	threshold float64
 	recent    []outcome // oldest first
-	unused    int       // outcomes since the threshold was chosen
+	sinceFit  int       // outcomes since the threshold was chosen
 	needed    []int     // by count of false matches, how many matches it takes to meet the rate
-	drift     float64   // Page's cumulative sum, over the audits
+	drift     float64   // a CUSUM statistic (Page, 1954) over the audits
 
 	audited, auditedFalse int
 }
@@ -68,12 +68,14 @@ func (v *verifier) learn(query, stored string, o outcome) {
 	defer v.mu.Unlock()
 	if o.margin >= v.threshold && v.audit(o) {
 		v.recent = nil
+		v.drift = 0
 		v.threshold = math.Inf(1)
 	}
 	window := int(200 / v.rate)
 	v.recent = append(v.recent[max(0, len(v.recent)+1-window):], o)
-	if v.unused++; v.unused >= max(16, len(v.recent)/64) {
-		v.unused = 0
+	v.sinceFit++
+	if v.sinceFit >= max(16, len(v.recent)/64) {
+		v.sinceFit = 0
 		v.threshold = v.leastTrusted()
 	}
 }
@@ -89,22 +91,20 @@ func (v *verifier) audit(o outcome) (drifted bool) {
 	} else {
 		v.drift = max(0, v.drift+math.Log((1-3*v.rate)/(1-v.rate)))
 	}
-	if drifted = v.drift > alarm; drifted {
-		v.drift = 0
-	}
-	return drifted
+	return v.drift > alarm
 }
 
-// leastTrusted returns the lowest margin from which on the outcomes are within
-// the rate, and either of two bounds is too. One counts those outcomes alone. The
-// other is a curve through all of them, and so is ready sooner.
+// leastTrusted returns the lowest margin m such that the outcomes at or above m
+// are within the rate, and so is either of two upper bounds: a binomial one from
+// those outcomes alone, or a logistic curve through all, which is ready sooner.
 //
 // Trusted matches are seen only when audited, so the doubtful ones weigh more
 // here than among the hits, which errs on the safe side.
 func (v *verifier) leastTrusted() float64 {
 	ranked := slices.SortedFunc(slices.Values(v.recent), func(a, b outcome) int { return cmp.Compare(b.margin, a.margin) })
 	curve := fitSigmoid(ranked)
-	least, wrong := math.Inf(1), 0
+	least := math.Inf(1)
+	wrong := 0
 	for i, o := range ranked {
 		if o.wrong {
 			wrong++
@@ -137,7 +137,8 @@ func fitSigmoid(outcomes []outcome) (s sigmoid) {
 		s.iaa, s.iab, s.ibb = 0, 0, 0
 		for _, o := range outcomes {
 			p := logistic(s.a + s.b*o.margin)
-			residual, weight := -p, p*(1-p)
+			weight := p * (1 - p)
+			residual := -p
 			if o.wrong {
 				residual++
 			}
