@@ -20,18 +20,15 @@ type provider struct {
 	keyVariables       []string
 	maxTexts, maxBytes int // in one request
 	maxTokens          int // where its models cut a text; 0 if they refuse it instead
-	request            func(texts []string) any
-	reply              func(body []byte) ([]vector, error)
+
+	textsField, dimensionsField string         // of a request
+	otherFields                 map[string]any // which are the same in every request
+	reply                       func(body []byte) ([]vector, error)
 }
 
 // NewOpenAI returns an embedder for OpenAI, or for a compatible server such as
 // Ollama or vLLM. The defaults are text-embedding-3-small and OPENAI_API_KEY.
 func NewOpenAI(opts ServiceOptions) (*Service, error) {
-	type request struct {
-		Model      string   `json:"model"`
-		Input      []string `json:"input"`
-		Dimensions int      `json:"dimensions,omitempty"`
-	}
 	maxTokens := 0
 	if opts.URL != "" {
 		maxTokens = 512 // Ollama, for one, truncates in silence
@@ -42,10 +39,9 @@ func NewOpenAI(opts ServiceOptions) (*Service, error) {
 		maxTexts:     2048,
 		maxBytes:     300_000, // the limit is in tokens, and a token is at least a byte
 		maxTokens:    maxTokens,
-		request: func(texts []string) any {
-			return request{cmp.Or(opts.Model, "text-embedding-3-small"), texts, opts.Dimensions}
-		},
-		reply: openAIReply,
+		textsField:   "input", dimensionsField: "dimensions",
+		otherFields: map[string]any{"model": cmp.Or(opts.Model, "text-embedding-3-small")},
+		reply:       openAIReply,
 	}, opts)
 }
 
@@ -76,22 +72,14 @@ func openAIReply(body []byte) ([]vector, error) {
 // and COHERE_API_KEY or else CO_API_KEY. Every text is sent as a search_query,
 // alone or in a batch, so that any two vectors can be compared.
 func NewCohere(opts ServiceOptions) (*Service, error) {
-	type request struct {
-		Model      string   `json:"model"`
-		InputType  string   `json:"input_type"`
-		Texts      []string `json:"texts"`
-		Types      []string `json:"embedding_types"`
-		Dimensions int      `json:"output_dimension,omitempty"`
-	}
 	return newService(provider{
 		name: "Cohere", url: "https://api.cohere.com", version: "/v2", path: "/embed",
 		keyVariables: []string{"COHERE_API_KEY", "CO_API_KEY"},
 		maxTexts:     96,
 		maxTokens:    512,
 		maxBytes:     1 << 20,
-		request: func(texts []string) any {
-			return request{cmp.Or(opts.Model, "embed-english-v3.0"), "search_query", texts, []string{"float"}, opts.Dimensions}
-		},
+		textsField:   "texts", dimensionsField: "output_dimension",
+		otherFields: map[string]any{"model": cmp.Or(opts.Model, "embed-english-v3.0"), "input_type": "search_query", "embedding_types": []string{"float"}},
 		reply: func(body []byte) ([]vector, error) {
 			var reply struct{ Embeddings struct{ Float []vector } }
 			err := json.Unmarshal(body, &reply)
@@ -105,12 +93,6 @@ func NewCohere(opts ServiceOptions) (*Service, error) {
 // sentence-transformers/all-MiniLM-L6-v2, and HF_API_KEY or else HF_TOKEN. A
 // model name without an owner is one of sentence-transformers'.
 func NewHuggingFace(opts ServiceOptions) (*Service, error) {
-	type request struct {
-		Inputs     []string `json:"inputs"`
-		Normalize  bool     `json:"normalize"`
-		Truncate   bool     `json:"truncate"`
-		Dimensions int      `json:"dimensions,omitempty"`
-	}
 	owner, model, ok := strings.Cut(cmp.Or(opts.Model, "all-MiniLM-L6-v2"), "/")
 	if !ok {
 		owner, model = "sentence-transformers", owner
@@ -123,7 +105,8 @@ func NewHuggingFace(opts ServiceOptions) (*Service, error) {
 		maxTexts:     32,
 		maxTokens:    256,
 		maxBytes:     1 << 20,
-		request:      func(texts []string) any { return request{texts, true, true, opts.Dimensions} },
+		textsField:   "inputs", dimensionsField: "dimensions",
+		otherFields: map[string]any{"normalize": true, "truncate": true},
 		reply: func(body []byte) (vectors []vector, err error) {
 			err = json.Unmarshal(body, &vectors)
 			return vectors, err

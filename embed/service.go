@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"os"
@@ -162,10 +163,19 @@ func (p provider) nextBatch(texts []string, limit int) []string {
 	return texts
 }
 
+func (s *Service) request(texts []string) map[string]any {
+	fields := maps.Clone(s.provider.otherFields)
+	fields[s.provider.textsField] = texts
+	if s.opts.Dimensions > 0 {
+		fields[s.provider.dimensionsField] = s.opts.Dimensions
+	}
+	return fields
+}
+
 func (s *Service) embedBatch(ctx context.Context, texts []string) ([]vector, error) {
 	const bytesPerValue = 40 // a float64's digits, indented
 	limit := 1<<20 + int64(len(texts))*bytesPerValue*max(16384, s.size.Load())
-	body, err := s.client.Call(ctx, httpx.Request{Method: http.MethodPost, Body: s.provider.request(texts), Limit: limit, Final: outOfCredit})
+	body, err := s.client.Call(ctx, httpx.Request{Method: http.MethodPost, Body: s.request(texts), Limit: limit, Final: outOfCredit})
 	if err != nil {
 		return nil, err
 	}
@@ -204,5 +214,5 @@ func (s *Service) Fingerprint() (string, error) {
 	if s.client == nil {
 		return "", errZeroService
 	}
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, s.opts.URL, s.provider.request(nil)))), nil
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, s.opts.URL, s.request(nil)))), nil
 }
