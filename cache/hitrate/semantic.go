@@ -92,7 +92,7 @@ type semanticReplay struct {
 	*judge
 	ttl      *float64
 	recorded bool
-	vectors  [][]float32 // by text; nil for one that skips the tier
+	vectors  vectorCache // without the texts that skip the tier
 }
 
 // sweepSemantic fills in the workload's semantic points, and returns the pairs
@@ -102,7 +102,7 @@ func (w *Workload) sweepSemantic(ctx context.Context, s *stream, opts Options, t
 	if err != nil {
 		return nil, err
 	}
-	r := semanticReplay{judge: j, ttl: ttl, recorded: w.Decision != nil}
+	r := semanticReplay{judge: j, ttl: ttl, recorded: w.Decision != nil, vectors: vectorCache{}}
 	basis := j.basis()
 	if len(opts.ErrorTargets) > 0 && (basis == "" || basis == "marks") {
 		return nil, errors.New("error-target learns from answers, so it needs the log's results or cluster_id, or docs")
@@ -114,32 +114,32 @@ func (w *Workload) sweepSemantic(ctx context.Context, s *stream, opts Options, t
 		return nil, err
 	}
 
-	var points []SemanticPoint
 	for _, size := range opts.SemanticSizes {
 		for _, tau := range opts.Taus {
-			points = append(points, SemanticPoint{CacheSize: size, Tau: tau})
+			w.Semantic = append(w.Semantic, SemanticPoint{CacheSize: size, Tau: tau})
 		}
-	}
-	fixed := len(points)
-	for _, size := range opts.SemanticSizes {
 		for _, target := range opts.ErrorTargets {
-			points = append(points, SemanticPoint{CacheSize: size, ErrorTarget: target})
+			w.Targets = append(w.Targets, SemanticPoint{CacheSize: size, ErrorTarget: target})
 		}
 	}
-	toMark := make([][]pair, len(points))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i := range points {
+	toMark := make([][]pair, len(w.Semantic))
+	for i := range w.Semantic {
 		group.Go(func() (err error) {
-			toMark[i], err = r.measure(ctx, &points[i])
+			toMark[i], err = r.measure(ctx, &w.Semantic[i])
+			return err
+		})
+	}
+	for i := range w.Targets {
+		group.Go(func() error {
+			_, err := r.measure(ctx, &w.Targets[i])
 			return err
 		})
 	}
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	w.Semantic = slices.Clip(points[:fixed])
-	w.Targets = append(w.Targets, points[fixed:]...)
 
 	var pairs []pair
 	for _, tau := range slices.Backward(slices.Sorted(slices.Values(opts.Taus))) {
@@ -154,27 +154,15 @@ func (w *Workload) sweepSemantic(ctx context.Context, s *stream, opts Options, t
 }
 
 // embed finds the vectors of the texts that the embedder reads in full.
-func (r *semanticReplay) embed(ctx context.Context, known vectorCache) error {
-	var readable []string
-	skips := make([]bool, len(r.texts))
-	for i, text := range r.texts {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		skips[i] = embed.CheckText(r.opts.Embedder, text) != nil
-		if !skips[i] {
-			readable = append(readable, text)
-		}
-	}
-	if err := known.add(ctx, r.opts, readable); err != nil {
+func (r semanticReplay) embed(ctx context.Context, known vectorCache) error {
+	readable := slices.DeleteFunc(slices.Clone(r.texts), func(text string) bool {
+		return ctx.Err() != nil || embed.CheckText(r.opts.Embedder, text) != nil
+	})
+	if err := cmp.Or(known.add(ctx, r.opts, readable), ctx.Err()); err != nil {
 		return err
 	}
-	r.vectors = make([][]float32, len(r.texts))
-	for i, text := range r.texts {
-		if skips[i] {
-			continue
-		}
-		if r.vectors[i] = known[text]; r.vectors[i] == nil {
+	for _, text := range readable {
+		if r.vectors[text] = known[text]; r.vectors[text] == nil {
 			return fmt.Errorf("query %.80q: the embedder gave it no vector", text)
 		}
 	}
@@ -220,7 +208,8 @@ func (r semanticReplay) measure(ctx context.Context, p *SemanticPoint) (toMark [
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		if text, vector := r.texts[e.text], r.vectors[e.text]; vector == nil {
+		text := r.texts[e.text]
+		if vector := r.vectors[text]; vector == nil {
 			p.Skipped++
 		} else if found, ok, err := tier.Get(e.scope, text, vector); ok {
 			hits = append(hits, hit{at: int32(i), from: found.Value})

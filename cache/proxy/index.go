@@ -37,7 +37,7 @@ func EmbedDocuments(ctx context.Context, embedder embed.Embedder, texts []string
 		if bad, ok := errors.AsType[*embed.TextError](err); ok {
 			return nil, &embed.TextError{Index: len(documents) + bad.Index, Err: bad.Err}
 		}
-		if err != nil {
+		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err
 		}
 		if len(vectors) != len(batch) {

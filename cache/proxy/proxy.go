@@ -139,7 +139,8 @@ type Proxy struct {
 	semanticMu sync.Mutex // held to change the tier or the generation
 	generation atomic.Int64
 
-	counters
+	sharedHits, semanticHits, semanticSkips, backendCalls, backendErrors atomic.Int64
+
 	metrics metrics
 }
 

@@ -3,16 +3,11 @@ package proxy
 import (
 	"errors"
 	"net/http"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
-
-type counters struct {
-	sharedHits, semanticHits, semanticSkips, backendCalls, backendErrors atomic.Int64
-}
 
 // notReady says why a miss would fail, if it would.
 func (p *Proxy) notReady() error {
