@@ -51,7 +51,8 @@ func newAddedTokens(tokens []*addedToken, vocab map[string]int, normalize normal
 		}
 		a.strips = a.strips || token.LStrip || token.RStrip
 		into := &a.raw
-		if token.match = token.Content; token.Normalized {
+		token.match = token.Content
+		if token.Normalized {
 			into = &a.normalized
 			if token.match, err = normalize(token.Content); err != nil {
 				return a, err
@@ -78,7 +79,8 @@ type segment struct {
 }
 
 func (m *matcher) cut(p piece) (segments []segment) {
-	text, done := p.text, 0
+	text := p.text
+	done := 0
 	for i := 0; i < len(text); {
 		token := m.longest(text[i:])
 		if token == nil {
@@ -101,7 +103,8 @@ func (m *matcher) cut(p piece) (segments []segment) {
 		if done < start {
 			segments = append(segments, segment{piece: p.slice(done, start), start: done})
 		}
-		segments, done = append(segments, segment{added: token, start: start}), end
+		segments = append(segments, segment{added: token, start: start})
+		done = end
 	}
 	if done < len(text) {
 		segments = append(segments, segment{piece: p.slice(done, len(text)), start: done})

@@ -117,7 +117,8 @@ func (b *bpe) appendWord(ids []int, word string) []int {
 		}
 		left := &symbols[best.at]
 		right := &symbols[left.next]
-		left.id, left.next, right.id = best.id, right.next, -1
+		left.id, right.id = best.id, -1
+		left.next = right.next
 		if left.next < len(symbols) {
 			symbols[left.next].prev = best.at
 		}
@@ -139,7 +140,8 @@ func (b *bpe) appendCharacters(ids []int, word string) []int {
 	pending := false // an unknown token is yet to be appended
 	flush := func() {
 		if pending {
-			ids, pending = append(ids, b.unknown), false
+			ids = append(ids, b.unknown)
+			pending = false
 		}
 	}
 	for i, r := range word {

@@ -1,15 +1,12 @@
 package tokenizer
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
-
-	"github.com/assay/assay/internal/textfile"
 )
 
 // A class is one of transformers' tokenizer classes. Each keeps only the
@@ -51,7 +48,8 @@ var registered = map[string]struct {
 
 // className returns the class that AutoTokenizer chooses.
 func (c *Config) className(byteLevel bool) string {
-	declared, own := strings.TrimSuffix(c.declaredClass, "Fast"), registered[c.modelType]
+	declared := strings.TrimSuffix(c.declaredClass, "Fast")
+	own := registered[c.modelType]
 	switch {
 	case own.overrules:
 		return own.class
@@ -61,31 +59,7 @@ func (c *Config) className(byteLevel bool) string {
 	return cmp.Or(declared, own.class, plainClass)
 }
 
-// LoadWith reads a tokenizer.json as transformers' AutoTokenizer does, and
-// completes the config with the defaults of its class. The digest describes
-// what the config changed, and is empty if the ids are those that [Load] gives.
-func LoadWith(path string, c *Config) (_ *Tokenizer, digest string, _ error) {
-	text, err := textfile.Read(path)
-	if err != nil {
-		return nil, "", err
-	}
-	data := []byte(text)
-	f, err := parseFile(data)
-	if err != nil {
-		return nil, "", fmt.Errorf("%s: %w", path, err)
-	}
-	before := f.describe()
-	c.apply(f, c.className(bytes.Contains(data, []byte(`"ByteLevel"`))))
-	if digest = f.describe(); digest == before {
-		digest = ""
-	}
-	t, err := f.build()
-	if err != nil {
-		return nil, "", fmt.Errorf("%s: %w", path, err)
-	}
-	return t, digest, nil
-}
-
+// apply changes a file as its class and the config's added tokens do.
 func (c *Config) apply(f *file, className string) {
 	class, known := classes[className]
 	rebuilds := known && f.Model != nil && f.Model.kind() == "BPE"
@@ -123,7 +97,8 @@ func (c *Config) apply(f *file, className string) {
 			add(&addedToken{Content: t.Content, Special: true}, true)
 		}
 	}
-	if f.AddedTokens = tokens; rebuilds {
+	f.AddedTokens = tokens
+	if rebuilds {
 		f.Model = &modelSpec{Type: "BPE", Vocab: f.Model.Vocab, Merges: f.Model.Merges}
 		class.rebuild(f, c)
 	}
@@ -138,10 +113,13 @@ func rebuildLlama(f *file, c *Config) {
 	f.Decoder = unmarkSpaces()
 	scheme := "never"
 	if orTrue(c.prefixSpace) {
-		scheme = map[bool]string{true: "always", false: "first"}[c.legacy]
+		scheme = "first"
+		if c.legacy {
+			scheme = "always"
+		}
 		f.Decoder.Decoders = append(f.Decoder.Decoders, decoderSpec{Type: "Strip", Content: " ", Start: 1})
 	}
-	f.PreTokenizer = &splitterSpec{Type: "Metaspace", metaspace: metaspace{Replacement: spaceMark, PrependScheme: scheme, Split: new(false)}}
+	f.PreTokenizer = &preTokenizerSpec{Type: "Metaspace", metaspace: metaspace{Replacement: spaceMark, PrependScheme: scheme, Split: new(false)}}
 }
 
 func rebuildGemma(f *file, c *Config) {
@@ -165,17 +143,17 @@ func unmarkSpaces() *decoderSpec {
 // transformers 5 loses: the model was trained with it. A tokenizer that a
 // trainer saved has lost it already, and so gives the trainer's ids.
 func rebuildGPT2(f *file, c *Config) {
-	steps := f.PreTokenizer.stated()
+	steps := f.PreTokenizer.steps()
 	rebuildByteLevel(f, c)
 	if len(steps) == 2 && steps[0].Type == "Digits" {
-		f.PreTokenizer = &splitterSpec{Type: "Sequence", PreTokenizers: []splitterSpec{steps[0], *f.PreTokenizer}}
+		f.PreTokenizer = &preTokenizerSpec{Type: "Sequence", PreTokenizers: []preTokenizerSpec{steps[0], *f.PreTokenizer}}
 		c.Warnings = append(c.Warnings, "tokenizer.json splits at digits, as we do and transformers 5 does not, so white space before a digit gets other ids there")
 	}
 }
 
 func rebuildByteLevel(f *file, c *Config) {
 	f.Normalizer = nil
-	f.PreTokenizer = &splitterSpec{Type: "ByteLevel", metaspace: metaspace{AddPrefixSpace: cmp.Or(c.prefixSpace, new(false))}}
+	f.PreTokenizer = &preTokenizerSpec{Type: "ByteLevel", metaspace: metaspace{AddPrefixSpace: cmp.Or(c.prefixSpace, new(false))}}
 	f.Decoder = &decoderSpec{Type: "ByteLevel"}
 }
 
@@ -191,8 +169,8 @@ func rebuildQwen2(f *file, c *Config) {
 	rebuildByteLevel(f, c)
 	f.Normalizer = &normalizerSpec{Type: "NFC"}
 	f.PreTokenizer.UseRegex = new(false)
-	words := splitterSpec{Type: "Split", Pattern: patternSpec{Regex: new(qwen2Words)}, Behavior: isolated}
-	f.PreTokenizer = &splitterSpec{Type: "Sequence", PreTokenizers: []splitterSpec{words, *f.PreTokenizer}}
+	words := preTokenizerSpec{Type: "Split", Pattern: patternSpec{Regex: new(qwen2Words)}, Behavior: isolated}
+	f.PreTokenizer = &preTokenizerSpec{Type: "Sequence", PreTokenizers: []preTokenizerSpec{words, *f.PreTokenizer}}
 }
 
 // describe spells out all that decides the ids, but for the vocabulary and the
@@ -210,19 +188,19 @@ func (f *file) describe() string {
 			added = append(added, addedToken{Content: t.Content, SingleWord: t.SingleWord, LStrip: t.LStrip, RStrip: t.RStrip, Normalized: t.Normalized})
 		}
 	}
-	around, _ := newTemplate(f.PostProcessor) // building reports the error
-	text, _ := json.Marshal([]any{model, added, f.Normalizer, f.PreTokenizer.stated(), fmt.Sprint(around)})
+	around, _ := newPostProcessor(f.PostProcessor) // building reports the error
+	text, _ := json.Marshal([]any{model, added, f.Normalizer, f.PreTokenizer.steps(), fmt.Sprint(around)})
 	return string(text)
 }
 
-// stated returns the steps of a pre-tokeniser, with their defaults filled in.
-func (s *splitterSpec) stated() (steps []splitterSpec) {
+// steps returns the steps of a pre-tokeniser, with their defaults filled in.
+func (s *preTokenizerSpec) steps() (steps []preTokenizerSpec) {
 	if s == nil {
 		return nil
 	}
 	if s.Type == "Sequence" {
 		for i := range s.PreTokenizers {
-			steps = append(steps, s.PreTokenizers[i].stated()...)
+			steps = append(steps, s.PreTokenizers[i].steps()...)
 		}
 		return steps
 	}

@@ -117,8 +117,9 @@ func (c *Config) read(o *jsonl.Object) error {
 			c.Warnings = append(c.Warnings, fmt.Sprintf("tokenizer_config.json sets %s, which is not implemented, so some ids may differ from transformers'", key))
 		}
 	}
-	if c.listsAdded = o.Has("added_tokens_decoder"); c.listsAdded {
-		if err := json.Unmarshal(o.Raw("added_tokens_decoder"), (*configTokens)(&c.added)); err != nil {
+	c.listsAdded = o.Has("added_tokens_decoder")
+	if c.listsAdded {
+		if err := c.readTokensByID(o.Raw("added_tokens_decoder")); err != nil {
 			return fmt.Errorf("added_tokens_decoder: %w", err)
 		}
 	}
@@ -183,19 +184,21 @@ func (c *Config) readAddedTokens(o *jsonl.Object) error {
 	return nil
 }
 
-// configTokens are added tokens by id, as transformers writes them.
-type configTokens map[int]*addedToken
-
-func (c configTokens) UnmarshalJSON(data []byte) error {
+func (c *Config) readTokensByID(data json.RawMessage) error {
 	var byID map[int]json.RawMessage
-	err := json.Unmarshal(data, &byID)
+	if err := json.Unmarshal(data, &byID); err != nil {
+		return err
+	}
 	for id, raw := range byID {
-		token, tokenErr := parseToken(raw, false)
-		if err = cmp.Or(err, tokenErr); token != nil {
-			c[id] = token
+		token, err := parseToken(raw, false)
+		if err != nil {
+			return err
+		}
+		if token != nil {
+			c.added[id] = token
 		}
 	}
-	return err
+	return nil
 }
 
 // parseToken reads a token's text, its settings, or null.

@@ -10,12 +10,12 @@ import (
 
 // file is a tokenizer.json. Each stage has one struct for all of its types.
 type file struct {
-	AddedTokens   []*addedToken    `json:"added_tokens"`
-	Normalizer    *normalizerSpec  `json:"normalizer"`
-	PreTokenizer  *splitterSpec    `json:"pre_tokenizer"`
-	Model         *modelSpec       `json:"model"`
-	PostProcessor *postProcessSpec `json:"post_processor"`
-	Decoder       *decoderSpec     `json:"decoder"`
+	AddedTokens   []*addedToken      `json:"added_tokens"`
+	Normalizer    *normalizerSpec    `json:"normalizer"`
+	PreTokenizer  *preTokenizerSpec  `json:"pre_tokenizer"`
+	Model         *modelSpec         `json:"model"`
+	PostProcessor *postProcessorSpec `json:"post_processor"`
+	Decoder       *decoderSpec       `json:"decoder"`
 }
 
 type modelSpec struct {

@@ -6,9 +6,9 @@ import (
 	"unicode/utf8"
 )
 
-// Split returns the ids of a text, without the template's special tokens, and
-// for each of some ascending byte offsets the number of tokens that start before it.
-func (t *Tokenizer) Split(text string, offsets ...int) (ids, before []int, err error) {
+// EncodeWithOffsets returns the ids of a text, without the post-processor's special
+// tokens. For each of some ascending byte offsets, it also counts the tokens that start before it.
+func (t *Tokenizer) EncodeWithOffsets(text string, offsets ...int) (ids, before []int, err error) {
 	if !utf8.ValidString(text) {
 		return nil, nil, errNotUTF8
 	}
@@ -66,7 +66,7 @@ func (t *Tokenizer) spelling(id int) string {
 // and allows for the tokens that cutting adds, so a text near the limit passes.
 func (t *Tokenizer) FarExceeds(text string, limit int) bool {
 	const chunk, addedByCut = 128 << 10, 64
-	// A text whose tokens are long must be read far, but it is one that repeats itself.
+	// A text of very long tokens takes many chunks to reach the limit, but those chunks repeat.
 	counts := map[string]int{}
 	for count := 0; len(text) > chunk; {
 		end := chunk
@@ -78,7 +78,7 @@ func (t *Tokenizer) FarExceeds(text string, limit int) bool {
 			part = strings.TrimSpace(part)
 		}
 		if _, ok := counts[part]; !ok {
-			ids, _, err := t.Split(part)
+			ids, _, err := t.EncodeWithOffsets(part)
 			if err != nil {
 				return false // which encoding will report
 			}

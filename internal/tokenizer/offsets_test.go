@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestSplitCountsTheTokensThatStartBeforeEachOffset(t *testing.T) {
+func TestEncodeWithOffsetsCountsTheTokensThatStartBeforeEachOffset(t *testing.T) {
 	a := storedAnswers(t)
 	for _, name := range []string{"Llama 3", "RoBERTa"} {
 		tok := a.tokenizer(t, name)
@@ -17,7 +17,7 @@ func TestSplitCountsTheTokensThatStartBeforeEachOffset(t *testing.T) {
 		for i := range len(text) + 1 {
 			offsets = append(offsets, i)
 		}
-		ids, before, err := tok.Split(text, offsets...)
+		ids, before, err := tok.EncodeWithOffsets(text, offsets...)
 		require.NoError(t, err)
 		want := []int{0}
 		for i, piece := range tok.Pieces(ids) {
@@ -30,7 +30,7 @@ func TestSplitCountsTheTokensThatStartBeforeEachOffset(t *testing.T) {
 }
 
 func TestSpaceThatATokenSwallowsBelongsToIt(t *testing.T) {
-	_, before, err := storedAnswers(t).tokenizer(t, "added tokens").Split("<s>\n\nx", 3, 4, 5)
+	_, before, err := storedAnswers(t).tokenizer(t, "added tokens").EncodeWithOffsets("<s>\n\nx", 3, 4, 5)
 	require.NoError(t, err)
 	assert.Equal(t, []int{1, 1, 1}, before)
 }

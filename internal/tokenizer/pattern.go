@@ -20,7 +20,7 @@ func newPattern(s patternSpec) (pattern, error) {
 	case s.Regex != nil:
 		return regex(*s.Regex)
 	case s.String != nil:
-		return literal(*s.String), nil
+		return literal(*s.String)
 	}
 	return nil, errors.New("a pattern has neither String nor Regex")
 }
@@ -40,9 +40,13 @@ func (p pattern) replace(text, with string) (string, error) {
 	return b.String() + text[done:], err
 }
 
-func literal(s string) pattern {
-	re := regexp.MustCompile(regexp.QuoteMeta(s))
-	return func(text string) ([][]int, error) { return re.FindAllStringIndex(text, -1), nil }
+func literal(s string) (pattern, error) {
+	const maxBytes = 1 << 16 // far below where regexp gives up
+	if len(s) > maxBytes {
+		return nil, fmt.Errorf("the pattern %.20q is longer than the limit of %d bytes", s, maxBytes)
+	}
+	re, err := regexp.Compile(regexp.QuoteMeta(s))
+	return func(text string) ([][]int, error) { return re.FindAllStringIndex(text, -1), nil }, err
 }
 
 // anyOf matches each character for which is holds.
@@ -76,7 +80,7 @@ func regex(expr string) (pattern, error) {
 var (
 	// lexeme is the next unit of an expression that translate looks at.
 	lexeme = regexp.MustCompile(`(?s)^(?:\\[pP]\{[^}]*\}|\\.|\[:|\[\^?|&&|\(\?[a-z-]*m|\{[0-9,]+\}\+|\{,|.)`)
-	// foreign is syntax to which Oniguruma and regexp2 give different meanings.
+	// These match syntax, outside brackets and inside, to which Oniguruma and regexp2 give different meanings.
 	foreignOutside = regexp.MustCompile(`^(?:\\[bBGKRXyYNO]|\(\?.*|\{.+)$`)
 	foreignInside  = regexp.MustCompile(`^(?:\[[:^]|&&)$`)
 )

@@ -52,7 +52,7 @@ func (a answers) file(t testing.TB, name string) []byte {
 
 func (a answers) tokenizer(t testing.TB, name string) *Tokenizer {
 	t.Helper()
-	tok, err := parse(a.file(t, name))
+	tok, _, err := parse(a.file(t, name), nil)
 	require.NoError(t, err)
 	return tok
 }

@@ -3,9 +3,9 @@
 //
 // A text passes through five stages: added tokens are cut out, the rest is
 // normalised, split into words, and handed to the model (BPE, WordPiece or
-// Unigram), and the template's special tokens are put around the result. A component
-// that is not implemented is refused by name when the file is loaded. The
-// file's truncation and padding are ignored, as transformers ignores them.
+// Unigram), and the post-processor's special tokens are put around the result. A
+// component that is not implemented is refused by name when the file is loaded.
+// The file's truncation and padding are ignored, as transformers ignores them.
 package tokenizer
 
 import (
@@ -29,9 +29,9 @@ type Tokenizer struct {
 	tokens    map[int]string
 	added     addedTokens
 	normalize normalizer
-	split     splitter
+	split     preTokenizer
 	model     model
-	template  template
+	around    postProcessor
 	decode    decoder
 }
 
@@ -40,36 +40,44 @@ type model func(ids []int, word string) []int
 
 var errNotUTF8 = errors.New("the text is not valid UTF-8")
 
-// Load reads a tokenizer.json alone, as the tokenizers library does. See also [LoadWith].
+// Load reads a tokenizer.json alone, as the tokenizers library does.
 func Load(path string) (*Tokenizer, error) {
+	t, _, err := LoadWith(path, nil)
+	return t, err
+}
+
+// LoadWith reads a tokenizer.json as transformers' AutoTokenizer does, and
+// completes the config with the defaults of its class. The digest describes
+// what the config changed, and is empty if the ids are those that [Load] gives.
+func LoadWith(path string, c *Config) (_ *Tokenizer, digest string, _ error) {
 	text, err := textfile.Read(path)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	t, err := parse([]byte(text))
+	t, digest, err := parse([]byte(text), c)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, "", fmt.Errorf("%s: %w", path, err)
 	}
-	return t, nil
+	return t, digest, nil
 }
 
-func parse(data []byte) (*Tokenizer, error) {
-	f, err := parseFile(data)
-	if err != nil {
-		return nil, err
-	}
-	return f.build()
-}
-
-func parseFile(data []byte) (*file, error) {
+func parse(data []byte, c *Config) (_ *Tokenizer, digest string, _ error) {
 	if bytes.HasPrefix(data, []byte("version https://git-lfs")) {
-		return nil, errors.New("a Git LFS pointer, not the file itself: run git lfs pull")
+		return nil, "", errors.New("a Git LFS pointer, not the file itself: run git lfs pull")
 	}
 	var f file
 	if err := json.Unmarshal(data, &f); err != nil {
-		return nil, fmt.Errorf("not a tokenizer.json: %w", err)
+		return nil, "", fmt.Errorf("not a tokenizer.json: %w", err)
 	}
-	return &f, nil
+	if c != nil {
+		before := f.describe()
+		c.apply(&f, c.className(bytes.Contains(data, []byte(`"ByteLevel"`))))
+		if after := f.describe(); after != before {
+			digest = after
+		}
+	}
+	t, err := f.build()
+	return t, digest, err
 }
 
 func (f *file) build() (*Tokenizer, error) {
@@ -77,8 +85,8 @@ func (f *file) build() (*Tokenizer, error) {
 	var errs [5]error
 	t.vocab, t.model, errs[0] = newModel(f.Model)
 	t.normalize, errs[1] = newNormalizer(f.Normalizer)
-	t.split, errs[2] = newSplitter(f.PreTokenizer)
-	t.template, errs[3] = newTemplate(f.PostProcessor)
+	t.split, errs[2] = newPreTokenizer(f.PreTokenizer)
+	t.around, errs[3] = newPostProcessor(f.PostProcessor)
 	t.decode, errs[4] = newDecoder(f.Decoder)
 	if err := errors.Join(errs[:]...); err != nil {
 		return nil, err
@@ -92,22 +100,22 @@ func (f *file) build() (*Tokenizer, error) {
 	return t, err
 }
 
-// Encode returns the ids of text, inside the template's special tokens.
+// Encode returns the ids of text, inside the post-processor's special tokens.
 func (t *Tokenizer) Encode(text string) ([]int, error) {
 	return t.EncodeAtMost(text, math.MaxInt)
 }
 
 // EncodeAtMost is [Tokenizer.Encode] with the end of the text cut off so that
-// there are at most limit ids, the template's among them.
+// there are at most limit ids, the post-processor's among them.
 func (t *Tokenizer) EncodeAtMost(text string, limit int) ([]int, error) {
 	if !utf8.ValidString(text) {
 		return nil, errNotUTF8
 	}
-	room := limit - len(t.template.after)
-	if room < len(t.template.before) {
+	room := limit - len(t.around.after)
+	if room < len(t.around.before) {
 		return nil, fmt.Errorf("a limit of %d tokens leaves no room for the special tokens", limit)
 	}
-	ids := append([]int{}, t.template.before...)
+	ids := append([]int{}, t.around.before...)
 	for _, outer := range t.added.raw.cut(piece{text: text, first: true}) {
 		if len(ids) >= room {
 			break
@@ -121,7 +129,7 @@ func (t *Tokenizer) EncodeAtMost(text string, limit int) ([]int, error) {
 			return nil, err
 		}
 	}
-	return append(ids[:min(len(ids), room)], t.template.after...), nil
+	return append(ids[:min(len(ids), room)], t.around.after...), nil
 }
 
 // appendText appends the ids of p, and may stop once there are room ids.
@@ -164,6 +172,28 @@ func (t *Tokenizer) Decode(ids []int) string {
 	return strings.Join(t.decode(tokens), "")
 }
 
+// Pieces returns the text of each id, special tokens included. Where several
+// tokens spell one character, the last of them has it and the others are empty.
+func (t *Tokenizer) Pieces(ids []int) []string {
+	pieces := make([]string, len(ids))
+	// Decoding starts one piece back, since some decoders trim the first token.
+	context, start := 0, 0
+	for i, id := range ids {
+		if added, ok := t.added.byID[id]; ok {
+			pieces[i] = added.match
+			context, start = i+1, i+1
+			continue
+		}
+		text := strings.TrimPrefix(t.Decode(ids[context:i+1]), t.Decode(ids[context:start]))
+		if last, _ := utf8.DecodeLastRuneInString(text); last == utf8.RuneError && i+1 < len(ids) && i-start < 4*utf8.UTFMax {
+			continue // the next token may finish the character
+		}
+		pieces[i] = text
+		context, start = start, i+1
+	}
+	return pieces
+}
+
 // ID returns the id of a token, spelled as in tokenizer.json.
 func (t *Tokenizer) ID(token string) (int, bool) {
 	if added, ok := t.added.byContent[token]; ok {
@@ -173,18 +203,18 @@ func (t *Tokenizer) ID(token string) (int, bool) {
 	return id, ok
 }
 
-// BOS returns the id that the template puts first, if it puts any.
+// BOS returns the id that the post-processor puts first, if it puts any.
 func (t *Tokenizer) BOS() (int, bool) {
-	if len(t.template.before) == 0 {
+	if len(t.around.before) == 0 {
 		return 0, false
 	}
-	return t.template.before[0], true
+	return t.around.before[0], true
 }
 
 // Size returns one more than the largest id that Encode can give: the number
 // of rows that a model's embedding table needs.
 func (t *Tokenizer) Size() int {
-	largest := slices.Max(slices.Concat([]int{-1}, t.template.before, t.template.after))
+	largest := slices.Max(slices.Concat([]int{-1}, t.around.before, t.around.after))
 	for id := range t.tokens {
 		largest = max(largest, id)
 	}

@@ -131,6 +131,7 @@ func TestBadFilesAreRefusedByName(t *testing.T) {
 		{with(`"post_processor": {"type": "Shuffle"}`), `post-processor "Shuffle"`},
 		{with(`"post_processor": {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "x"}}]}`), `"x" is not among`},
 		{with(`"decoder": {"type": "CTC"}`), `decoder "CTC"`},
+		{with(`"decoder": {"type": "Replace", "pattern": {"String": "` + strings.Repeat("a", 1<<17) + `"}}`), "longer than the limit"},
 		{pattern(`[\p{L}&&[^a]]`), `syntax "&&"`},
 		{pattern(`\p{N}{1,3}+`), `syntax "{1,3}+"`},
 		{pattern(`\p{Klingon}`), "Klingon"},
@@ -176,7 +177,7 @@ func FuzzLoad(f *testing.F) {
 		f.Add(a.file(f, c.Name))
 	}
 	f.Fuzz(func(t *testing.T, file []byte) {
-		tok, err := parse(file)
+		tok, _, err := parse(file, nil)
 		if err != nil {
 			return
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	_ "embed"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 	"sync"
@@ -50,18 +51,11 @@ type runeSet [][2]rune
 
 // floor returns the last range that starts at or before r.
 func (s runeSet) floor(r rune) (found [2]rune, ok bool) {
-	lo, hi := 0, len(s)
-	for lo < hi {
-		if mid := (lo + hi) / 2; s[mid][0] <= r {
-			lo = mid + 1
-		} else {
-			hi = mid
-		}
-	}
-	if lo == 0 {
+	next := sort.Search(len(s), func(i int) bool { return s[i][0] > r })
+	if next == 0 {
 		return found, false
 	}
-	return s[lo-1], true
+	return s[next-1], true
 }
 
 func (s runeSet) has(r rune) bool {
@@ -169,7 +163,8 @@ func decompose(form norm.Form, text string) []combining {
 }
 
 func compose(chars []combining) []combining {
-	out, starter := chars[:0], -1
+	out := chars[:0]
+	starter := -1 // the last character of class 0 in out
 	for _, c := range chars {
 		if last := len(out) - 1; starter >= 0 && (last == starter || out[last].class < c.class) {
 			if r, ok := composite(out[starter].r, c.r); ok {

@@ -77,7 +77,8 @@ func (u *unigram) bestPaths(word string) []path {
 
 // appendWord follows the best path backwards. Neighbouring unknown characters are one token.
 func (u *unigram) appendWord(ids []int, word string) []int {
-	best, first := u.bestPaths(word), len(ids)
+	best := u.bestPaths(word)
+	first := len(ids)
 	for end := len(word); end > 0; {
 		start := best[end].start
 		for best[end].id == u.unknown && start > 0 && best[start].id == u.unknown {

@@ -41,7 +41,8 @@ func (w *wordPiece) appendWord(ids []int, word string) []int {
 		if n == 0 {
 			return append(ids[:start], w.unknown)
 		}
-		ids, word = append(ids, id), word[n:]
+		ids = append(ids, id)
+		word = word[n:]
 	}
 	return ids
 }

@@ -22,8 +22,6 @@ import (
 // every layer computed twice. It comes before the weights are read.
 var ErrTooLarge = engine.ErrTooLarge
 
-var errNotLoaded = errors.New("there is no model: get one from lm.Load")
-
 // Adapted is a model with an adapter on it. Each call sees the adapter as it
 // is at that time, so it may be ablated or trained between calls.
 type Adapted struct {
@@ -42,16 +40,17 @@ type Adapted struct {
 // its weights, so it reads them again when a merged adapter changes. For one
 // that changes often, use [Model.Trainable].
 func (m *Model) With(adapter *lora.Adapter) *Adapted {
-	m.adopt(adapter)
+	m.nameIn(adapter)
 	return &Adapted{model: m, adapter: adapter, merge: true}
 }
 
-// adopting lets goroutines put one adapter on models at the same time.
-var adopting sync.Mutex
+// naming lets goroutines put one adapter on models at the same time.
+var naming sync.Mutex
 
-func (m *Model) adopt(adapter *lora.Adapter) {
-	adopting.Lock()
-	defer adopting.Unlock()
+// nameIn records the model in an adapter that names none.
+func (m *Model) nameIn(adapter *lora.Adapter) {
+	naming.Lock()
+	defer naming.Unlock()
 	if m != nil && adapter != nil && adapter.Info.Model == "" {
 		adapter.Info.Model = m.name
 	}
@@ -82,7 +81,7 @@ func (a *Adapted) Steer(block int, vector []float32) (*Adapted, error) {
 }
 
 func (a *Adapted) check() error {
-	if a == nil || a.model == nil || a.model.network == nil {
+	if a == nil || !a.model.loaded() {
 		return errNotLoaded
 	}
 	return nil
@@ -120,8 +119,8 @@ func (a *Adapted) use(ctx context.Context, work func(*engine.Network) error) err
 
 // Fingerprint identifies what features depend on, apart from their text: the
 // contents of the files that Load opened, the adapter's values, any steering and
-// the precision. The first call reads all the files, unless they could never be
-// run: that is an [ErrTooLarge].
+// the precision. The first call reads all the files. A model that is too large
+// for its device is an [ErrTooLarge] instead.
 func (a *Adapted) Fingerprint() (string, error) { return a.fingerprint(engine.Scope{Kind: probe.Both}) }
 
 // fingerprint takes the scope only to know how much memory it needs.

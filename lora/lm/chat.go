@@ -13,20 +13,20 @@ import (
 // chatTemplates are compiled at first use, so that one that we refuse does not
 // keep a model from plain text. Either may be nil.
 type chatTemplates struct {
-	usual, withTools func() (*chat.Template, error)
+	standard, withTools func() (*chat.Template, error)
 }
 
 // loadChat takes the templates in a folder's files, else those of its
 // tokenizer_config.json. With neither, the model keeps what it has.
 func (m *Model) loadChat(folder tokenizer.Folder, configured map[string]string) error {
-	usual, withTools := configured["default"], configured["tool_use"]
+	standard, withTools := configured["default"], configured["tool_use"]
 	source, path, err := folder.Read("chat_template.jinja")
 	if err == nil && path != "" {
-		usual = source
+		standard = source
 		withTools, _, err = folder.Read("additional_chat_templates/tool_use.jinja")
 	}
-	if err == nil && usual != "" {
-		m.templates = chatTemplates{m.lazyTemplate(usual), m.lazyTemplate(withTools)}
+	if err == nil && standard != "" {
+		m.templates = chatTemplates{m.lazyTemplate(standard), m.lazyTemplate(withTools)}
 	}
 	return err
 }
@@ -45,16 +45,16 @@ func (m *Model) lazyTemplate(source string) func() (*chat.Template, error) {
 }
 
 // HasChatTemplate reports whether the model can read a [probe.Conversation].
-func (m *Model) HasChatTemplate() bool { return m.hasText() && m.templates.usual != nil }
+func (m *Model) HasChatTemplate() bool { return m.loaded() && m.templates.standard != nil }
 
 func (m *Model) template(c probe.Conversation) (*chat.Template, error) {
 	switch {
-	case !m.hasText():
+	case !m.loaded():
 		return nil, errNotLoaded
 	case m.templates.withTools != nil && len(c.Tools) > 0 && string(c.Tools) != "null":
 		return m.templates.withTools()
 	case m.HasChatTemplate():
-		return m.templates.usual()
+		return m.templates.standard()
 	}
 	return nil, fmt.Errorf("%w: %s has no chat template, in chat_template.jinja or tokenizer_config.json", errors.ErrUnsupported, m.name)
 }
@@ -85,7 +85,7 @@ func (m *Model) TokenizeChat(c probe.Conversation) (_ probe.Tokens, warnings []s
 	for _, turn := range turns {
 		offsets = append(offsets, turn.Start, turn.End)
 	}
-	ids, before, err := m.tokenizer.Split(transcript.Text, offsets...)
+	ids, before, err := m.tokenizer.EncodeWithOffsets(transcript.Text, offsets...)
 	if err != nil {
 		return probe.Tokens{}, nil, err
 	}
@@ -98,7 +98,7 @@ func (m *Model) TokenizeChat(c probe.Conversation) (_ probe.Tokens, warnings []s
 			tokens.Scored[position] = true
 		}
 	}
-	return tokens, append(warnings, m.oddities(transcript.Text, ids)...), nil
+	return tokens, append(warnings, m.mismatchWarnings(transcript.Text, ids)...), nil
 }
 
 // ChatPrompt returns the tokens after which the model writes the next turn of a
@@ -115,23 +115,23 @@ func (m *Model) ChatPrompt(c probe.Conversation) ([]int, error) {
 	if m.tokenizer.FarExceeds(text, m.ContextLength()) {
 		return nil, m.tooLong()
 	}
-	ids, _, err := m.tokenizer.Split(text)
+	ids, _, err := m.tokenizer.EncodeWithOffsets(text)
 	if len(ids) > m.ContextLength() {
 		return nil, m.tooLong()
 	}
 	return ids, err
 }
 
-// RestoreChat undoes the logging of a prompt without its special tokens, as
-// verl logs it: it returns the messages whose [Model.ChatPrompt] decodes to
-// exactly this text, if it finds any.
+// RestoreChat recovers the messages of a prompt that was logged without its
+// special tokens, as the verl trainer logs it. It returns those whose
+// [Model.ChatPrompt] decodes to exactly this text, if it finds any.
 func (m *Model) RestoreChat(prompt string) ([]probe.Message, bool) {
 	template, err := m.template(probe.Conversation{})
 	if err != nil || m.tokenizer.FarExceeds(prompt, m.ContextLength()) {
 		return nil, false
 	}
 	return template.Restore(prompt, func(text string) string {
-		ids, _, _ := m.tokenizer.Split(text) // a text that has no ids matches nothing
+		ids, _, _ := m.tokenizer.EncodeWithOffsets(text) // a text that has no ids matches nothing
 		return m.Decode(ids)
 	})
 }

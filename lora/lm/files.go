@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -41,24 +40,28 @@ func openWeights(ctx context.Context, repo *hub.Repo) (*weightFiles, error) {
 	}
 	w := &weightFiles{paths: paths, tensors: map[string]storedTensor{}}
 	for _, path := range paths {
-		file, err := checkpoint.Open(path)
-		if err != nil {
+		if err := w.open(path); err != nil {
 			return nil, errors.Join(err, w.close())
-		}
-		w.files = append(w.files, file)
-		info, err := file.Stat()
-		if err != nil {
-			return nil, errors.Join(err, w.close())
-		}
-		w.opened = append(w.opened, info)
-		for _, t := range file.Tensors() {
-			if other, ok := w.tensors[t.Name]; ok {
-				return nil, errors.Join(fmt.Errorf("%s: tensor %s is also in %s", path, t.Name, other.path), w.close())
-			}
-			w.tensors[t.Name] = storedTensor{t, path}
 		}
 	}
 	return w, nil
+}
+
+func (w *weightFiles) open(path string) error {
+	file, err := checkpoint.Open(path)
+	if err != nil {
+		return err
+	}
+	w.files = append(w.files, file)
+	for _, t := range file.Tensors() {
+		if other, ok := w.tensors[t.Name]; ok {
+			return fmt.Errorf("%s: tensor %s is also in %s", path, t.Name, other.path)
+		}
+		w.tensors[t.Name] = storedTensor{t, path}
+	}
+	info, err := file.Stat()
+	w.opened = append(w.opened, info)
+	return err
 }
 
 // findWeights returns the one file, or the shards that the index lists.
@@ -100,14 +103,9 @@ func findWeights(ctx context.Context, repo *hub.Repo) ([]string, error) {
 // describes, and returns them by their names in transformers. Tied embeddings
 // may be stored under either name, or both.
 func (w *weightFiles) match(c *family.Config) (matched map[string]checkpoint.Tensor, warnings []string, _ error) {
-	left := map[string]storedTensor{}
+	unmatched := map[string]storedTensor{}
 	for name, t := range w.tensors {
-		for stored, renamed := range c.Renames {
-			if rest, ok := strings.CutPrefix(t.Name, stored); ok {
-				name = renamed + rest
-			}
-		}
-		left[name] = t
+		unmatched[c.Rename(name)] = t
 	}
 	matched = map[string]checkpoint.Tensor{}
 	embedding, head := c.Embedding+".weight", c.Head+".weight"
@@ -117,25 +115,25 @@ func (w *weightFiles) match(c *family.Config) (matched map[string]checkpoint.Ten
 		if c.Tied && p.Name == embedding {
 			names = append(names, head)
 		}
-		i := slices.IndexFunc(names, func(name string) bool { return left[name].path != "" })
+		i := slices.IndexFunc(names, func(name string) bool { return unmatched[name].path != "" })
 		switch {
 		case i < 0 && c.Tied && p.Name == head:
 			continue
 		case i < 0:
 			return nil, nil, fmt.Errorf("%s: tensor %s is missing", strings.Join(w.paths, ", "), p.Name)
 		}
-		if err := left[names[i]].fits(p.Shape); err != nil {
+		if err := unmatched[names[i]].fits(p.Shape); err != nil {
 			return nil, nil, err
 		}
-		matched[p.Name] = left[names[i]].Tensor
-		delete(left, names[i])
+		matched[p.Name] = unmatched[names[i]].Tensor
+		delete(unmatched, names[i])
 	}
-	for _, name := range slices.Sorted(maps.Keys(left)) {
+	for _, name := range slices.Sorted(maps.Keys(unmatched)) {
 		switch {
 		case strings.HasPrefix(name, "v_head."):
 			warnings = []string{"the weights hold a value head (v_head), which is not used"}
 		case !c.Unused.MatchString(name):
-			return nil, nil, fmt.Errorf("%s: tensor %s has no place in the model that config.json describes", left[name].path, left[name].Name)
+			return nil, nil, fmt.Errorf("%s: tensor %s has no place in the model that config.json describes", unmatched[name].path, unmatched[name].Name)
 		}
 	}
 	return matched, warnings, nil
@@ -146,7 +144,7 @@ func (t storedTensor) fits(shape []int) error {
 		return fmt.Errorf("%s: tensor %s has shape %v, but config.json makes it %v", t.path, t.Name, t.Shape, shape)
 	}
 	if !slices.Contains([]checkpoint.DType{checkpoint.BF16, checkpoint.F16, checkpoint.F32, checkpoint.F64}, t.DType) {
-		return fmt.Errorf("%s: tensor %s is %s, and quantised weights are %w", t.path, t.Name, t.DType, errUnsupported)
+		return fmt.Errorf("%s: tensor %s is %s, and quantised weights are %w", t.path, t.Name, t.DType, family.ErrUnsupported)
 	}
 	return nil
 }
@@ -171,14 +169,11 @@ func (w *weightFiles) unchanged() error {
 func (w *weightFiles) newDigest(small []string, text string) (func() ([]byte, error), error) {
 	hash := blake3.New()
 	for _, path := range small {
-		file, err := os.Open(path)
+		data, err := os.ReadFile(path)
 		if err != nil {
 			return nil, err
 		}
-		_, err = io.Copy(hash, file)
-		if err := errors.Join(err, file.Close()); err != nil {
-			return nil, err
-		}
+		_, _ = hash.Write(data) // a hash takes any bytes
 	}
 	return sync.OnceValues(func() ([]byte, error) {
 		for _, f := range w.files {

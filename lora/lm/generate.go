@@ -31,7 +31,7 @@ type GenerateOptions struct {
 type Completion struct {
 	Text    string // without special tokens, or the end-of-sequence token
 	Tokens  []int  // with the end-of-sequence token, if there was one
-	Stopped bool   // whether there was, rather than a limit on length
+	Stopped bool   // whether that token ended it, rather than a limit on length
 }
 
 // Generate is [Adapted.Generate] for the model alone.
@@ -62,7 +62,7 @@ func (a *Adapted) GenerateTokens(ctx context.Context, prompts [][]int, opts Gene
 	if err := cmp.Or(a.check(), opts.validate()); err != nil {
 		return nil, err
 	}
-	m, completions := a.model, make([]Completion, len(prompts))
+	m := a.model
 	var streams []*engine.Stream
 	for i, prompt := range prompts {
 		if err := m.checkTokens(prompt); err != nil {
@@ -72,19 +72,21 @@ func (a *Adapted) GenerateTokens(ctx context.Context, prompts [][]int, opts Gene
 			streams = append(streams, &engine.Stream{Index: i, Prompt: prompt, Room: room, Draws: draws(opts.Seed, i)})
 		}
 	}
+	completions := make([]Completion, len(prompts))
 	done := len(prompts) - len(streams)
-	how := engine.Decoding{Stop: m.config.EOS, Sampling: device.Sampling{Temperature: opts.Temperature, TopK: opts.TopK, TopP: opts.TopP}}
-	how.Finished = func(s *engine.Stream) {
+	decoding := engine.Decoding{Stop: m.config.EOS, Sampling: device.Sampling{Temperature: opts.Temperature, TopK: opts.TopK, TopP: opts.TopP}}
+	decoding.Finished = func(s *engine.Stream) {
 		text := s.Tokens
 		if s.Stopped {
 			text = text[:len(text)-1]
 		}
 		completions[s.Index] = Completion{Text: m.Decode(text), Tokens: s.Tokens, Stopped: s.Stopped}
-		if done++; opts.Progress != nil {
+		done++
+		if opts.Progress != nil {
 			opts.Progress(done, len(prompts))
 		}
 	}
-	if err := a.use(ctx, func(n *engine.Network) error { return n.Generate(ctx, a.setup(), streams, how) }); err != nil {
+	if err := a.use(ctx, func(n *engine.Network) error { return n.Generate(ctx, a.setup(), streams, decoding) }); err != nil {
 		return nil, err
 	}
 	return completions, nil

@@ -32,8 +32,6 @@ import (
 	"github.com/assay/assay/lora/lm/internal/family"
 )
 
-var errUnsupported = family.ErrUnsupported
-
 // A Device is where a model runs, if not on the CPU: see package lora/cuda. It
 // serves one call at a time, and other models' calls wait. Its methods are String and Close.
 type Device = device.Handle
@@ -84,7 +82,7 @@ type Model struct {
 	precision Precision
 	network   *engine.Network
 	closed    bool
-	checked   *lora.Adapter // the last whose saved embeddings were found to be the model's
+	checked   *lora.Adapter // the last adapter that passed checkEmbeddings
 }
 
 // Load opens a model's folder, or fetches it by its name on the Hugging Face
@@ -168,7 +166,8 @@ func (m *Model) chooseDevice(opts Options) error {
 	if opts.ActivationBytes < 0 {
 		return fmt.Errorf("ActivationBytes is %d, want a size or 0", opts.ActivationBytes)
 	}
-	if m.device = opts.Device; m.device == nil {
+	m.device = opts.Device
+	if m.device == nil {
 		d, err := cpu.New(opts.Threads)
 		if err != nil {
 			return err
@@ -182,14 +181,15 @@ func (m *Model) chooseDevice(opts Options) error {
 	case !named && cmp.Or(opts.Precision, Auto) != Auto:
 		return fmt.Errorf("precision %q: want auto, fp32 or bf16", opts.Precision)
 	case named && !slices.Contains(d.Precisions(), dtype):
-		return fmt.Errorf("precision %s is %w on %s: use fp32, which reads bf16 weights too", opts.Precision, errUnsupported, d)
+		return fmt.Errorf("precision %s is %w on %s: use fp32, which reads bf16 weights too", opts.Precision, family.ErrUnsupported, d)
 	}
 	return nil
 }
 
 func (m *Model) choosePrecision(asked Precision) {
-	preferred := device.Of(m.device).Precisions()[0] == device.BFloat16 && !m.config.NeedsFP32
-	if m.precision = FP32; asked == BF16 || asked != FP32 && preferred {
+	prefersBF16 := device.Of(m.device).Precisions()[0] == device.BFloat16 && !m.config.NeedsFP32
+	m.precision = FP32
+	if asked == BF16 || asked != FP32 && prefersBF16 {
 		m.precision = BF16
 	}
 	if m.precision == BF16 && m.config.NeedsFP32 {
@@ -197,9 +197,14 @@ func (m *Model) choosePrecision(asked Precision) {
 	}
 }
 
+var errNotLoaded = errors.New("there is no model: get one from lm.Load")
+
+// loaded tells a model from a nil or zero one.
+func (m *Model) loaded() bool { return m != nil && m.tokenizer != nil }
+
 // Close releases the model's files and memory, once a running call has ended.
 func (m *Model) Close() error {
-	if m == nil || m.network == nil {
+	if !m.loaded() {
 		return nil
 	}
 	release, err := device.Acquire(context.Background(), m.device)
@@ -239,8 +244,9 @@ func (m *Model) EndTokens() []int { return slices.Clone(m.config.EOS) }
 // "cpu (avx2, 8 threads), fp32".
 func (m *Model) Backend() string { return fmt.Sprintf("%s, %s", m.device, m.precision) }
 
-// tensor returns a parameter by its name in transformers. A tied head is the embedding.
+// tensor returns a parameter by its name in transformers, or in its files. A tied head is the embedding.
 func (m *Model) tensor(name string) (checkpoint.Tensor, bool) {
+	name = m.config.Rename(name)
 	t, ok := m.tensors[name]
 	if !ok && name == m.config.Head+".weight" {
 		t, ok = m.tensors[m.config.Embedding+".weight"]

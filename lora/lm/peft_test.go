@@ -3,6 +3,8 @@ package lm_test
 import (
 	"errors"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -63,6 +65,23 @@ func TestEmbeddingsThatAreNotTheBasesAreRefusedByName(t *testing.T) {
 		require.ErrorIs(t, err, errors.ErrUnsupported)
 		assert.ErrorContains(t, err, "lm_head")
 	}
+}
+
+func TestASavedHeadMayHaveItsNameInTheModelsFiles(t *testing.T) {
+	neox := lmtest.Named("gpt-neox")
+	model, adapter := neox.Load(t, lm.Options{})
+	dir := t.TempDir()
+	require.NoError(t, adapter.SavePEFT(dir))
+	weights := lmtest.Tensors(t, neox.Path("model.safetensors"))
+	head := weights[slices.IndexFunc(weights, func(t checkpoint.Tensor) bool { return t.Name == "embed_out.weight" })]
+	head.Name = "base_model.model." + head.Name
+	path := filepath.Join(dir, "adapter_model.safetensors")
+	require.NoError(t, checkpoint.Save(path, append(lmtest.Tensors(t, path), head), nil))
+
+	adapter, err := lora.LoadPEFT(dir, model.Layers())
+	require.NoError(t, err)
+	_, err = model.With(adapter).Logits(t.Context(), []int{1})
+	assert.NoError(t, err)
 }
 
 func TestTheTokenizerSavedWithAnAdapterIsUsed(t *testing.T) {

@@ -17,13 +17,13 @@ import (
 // A Policy is a model with an adapter that is being trained. Unlike
 // [Model.With], it keeps the adapter apart from the weights, which lets each
 // sequence take its own route and makes a change of the factors cheap. In fp32
-// a narrow layer also gets a merged copy, for speed. Its Read, Generate and
-// Logits use both blocks.
+// a narrow layer also gets a copy of its weight with the adapter merged in, for
+// speed. Its Read, Generate and Logits use both of the adapter's blocks.
 type Policy struct{ Adapted }
 
 // Trainable puts an adapter on the model, for training.
 func (m *Model) Trainable(adapter *lora.Adapter) *Policy {
-	m.adopt(adapter)
+	m.nameIn(adapter)
 	return &Policy{Adapted{model: m, adapter: adapter}}
 }
 
@@ -67,7 +67,7 @@ func (s Sequence) mask() ([]bool, error) {
 	return mask, checkMask(mask, len(s.Tokens))
 }
 
-// sequences makes neighbours of those that can share their work.
+// sequences checks a batch, and sorts it so that those with a common prefix are neighbours.
 func (p *Policy) sequences(batch []Sequence) ([]engine.Sequence, error) {
 	if p == nil || p.check() != nil {
 		return nil, errNotLoaded
@@ -121,8 +121,9 @@ type Gradient struct {
 
 // Gradients returns a loss's gradient for each of the adapter's layers, in
 // their order. The loss may be any sum over sequences of a function of their
-// tokens' log-probabilities: slope gets each sequence's, in any order, and returns
-// the loss's derivative for each. For the negative log-likelihood they are all −1.
+// scored tokens' log-probabilities. slope is called for each sequence, in any
+// order, with its index in the batch and those log-probabilities, and returns the
+// loss's derivative for each. For the negative log-likelihood they are all −1.
 //
 // A block that a sequence's route does not train gets exactly nothing from it.
 func (p *Policy) Gradients(ctx context.Context, batch []Sequence, slope func(sequence int, logProbs []float32) ([]float32, error)) ([]Gradient, error) {
@@ -157,8 +158,11 @@ func (p *Policy) trainingSequences(batch []Sequence, slope engine.Slope) ([]engi
 	return sequences, nil
 }
 
-// Descend is [Policy.Gradients] and then a step of AdamW, both on the model's
-// device. Only package train can make its last argument: use its Trainer.Step.
+// Descend is not for use outside this module. To train, call Trainer.Step of
+// package lora/train, or apply [Policy.Gradients] with an optimiser of your own.
+//
+// It is how that Trainer takes the gradients and a step of AdamW without their
+// leaving the model's device. No other package can make its last argument.
 func (p *Policy) Descend(ctx context.Context, batch []Sequence, slope func(sequence int, logProbs []float32) ([]float32, error), step adamw.Step) error {
 	sequences, err := p.trainingSequences(batch, slope)
 	if err != nil {

@@ -45,17 +45,15 @@ func (a *Adapted) Read(ctx context.Context, samples []probe.Text, taps []string,
 	if err != nil {
 		return err
 	}
-	tokens, known := make([]probe.Tokens, len(samples)), make([]probe.Reading, len(samples))
+	tokens := make([]probe.Tokens, len(samples))
+	readings := make([]probe.Reading, len(samples))
 	for i, sample := range samples {
-		ids, reading, err := a.model.encodeSample(sample)
-		if err = errors.Join(err, ctx.Err()); err != nil {
+		tokens[i], readings[i], err = a.model.encodeSample(sample)
+		if err := errors.Join(err, ctx.Err()); err != nil {
 			return fmt.Errorf("sample %d: %w", i, err)
 		}
-		if known[i] = reading; reading.Skip == nil {
-			tokens[i] = probe.Complete(ids[:reading.Start], ids[reading.Start:])
-		}
 	}
-	return reader.read(ctx, tokens, known, taps, yield)
+	return reader.read(ctx, tokens, readings, taps, yield)
 }
 
 // A Reader reads what a [probe.Scope] asks for, from samples that are tokens and a mask.
@@ -105,7 +103,8 @@ func (r *Reader) Layers() []probe.Layer {
 	var inside []lora.Layer
 	for i, b := range c.Blocks {
 		if len(r.scope.Blocks) == 0 || slices.Contains(r.scope.Blocks, i) {
-			blocks, inside = append(blocks, probe.Layer{Name: b.Name, Rank: c.Hidden}), append(inside, b.Layers()...)
+			blocks = append(blocks, probe.Layer{Name: b.Name, Rank: c.Hidden})
+			inside = append(inside, b.Layers()...)
 		}
 	}
 	if r.scope.Site == probe.Residual {
@@ -116,13 +115,14 @@ func (r *Reader) Layers() []probe.Layer {
 	})
 }
 
-// Fingerprint is [Adapted.Fingerprint], and covers the scope too. One that reads
-// both features of every adapted layer adds nothing to it.
+// Fingerprint is [Adapted.Fingerprint], and covers the scope too. For a scope
+// that reads both features of every adapted layer, the two are equal.
 func (r *Reader) Fingerprint() (string, error) {
 	if r == nil {
 		return "", errNotLoaded
 	}
-	layers, kind := r.Layers(), cmp.Or(r.scope.Read, probe.Both)
+	layers := r.Layers()
+	kind := cmp.Or(r.scope.Read, probe.Both)
 	base, err := r.adapted.fingerprint(engine.Scope{Layers: layers, Kind: kind})
 	if err != nil || kind == probe.Both && slices.Equal(layers, r.adapted.Layers()) {
 		return base, err
@@ -140,21 +140,22 @@ func (r *Reader) Read(ctx context.Context, samples []probe.Tokens, taps []string
 	if r == nil || r.adapted == nil {
 		return errNotLoaded
 	}
-	known := make([]probe.Reading, len(samples))
+	readings := make([]probe.Reading, len(samples))
 	for i, sample := range samples {
-		known[i] = probe.Reading{Positions: len(sample.IDs), Start: max(0, slices.Index(sample.Scored, true))}
+		readings[i] = probe.Reading{Positions: len(sample.IDs), Start: max(0, slices.Index(sample.Scored, true))}
 		switch err := cmp.Or(checkMask(sample.Scored, len(sample.IDs)), r.adapted.model.checkTokens(sample.IDs)); {
 		case errors.Is(err, errNothingScored), errors.Is(err, errFirstScored), errors.Is(err, ErrTooLong):
-			known[i].Skip = err
+			readings[i].Skip = err
 		case err != nil:
 			return fmt.Errorf("sample %d: %w", i, err)
 		}
 	}
-	return r.read(ctx, samples, known, taps, yield)
+	return r.read(ctx, samples, readings, taps, yield)
 }
 
-// read completes what is known of each sample, and runs those that are not skipped.
-func (r *Reader) read(ctx context.Context, samples []probe.Tokens, known []probe.Reading, taps []string, yield func(int, probe.Reading) error) error {
+// read runs the samples that are not skipped, and yields every reading in order.
+// readings holds the part of each that is known already.
+func (r *Reader) read(ctx context.Context, samples []probe.Tokens, readings []probe.Reading, taps []string, yield func(int, probe.Reading) error) error {
 	scope := engine.Scope{Layers: r.Layers(), Kind: r.scope.Read, Taps: taps}
 	if len(scope.Layers) == 0 {
 		return errors.New("the adapter no longer has a layer to read")
@@ -166,7 +167,7 @@ func (r *Reader) read(ctx context.Context, samples []probe.Tokens, known []probe
 	}
 	var sequences []engine.Sequence
 	for i, sample := range samples {
-		if known[i].Skip == nil {
+		if readings[i].Skip == nil {
 			sequences = append(sequences, engine.Sequence{Index: i, Tokens: sample.IDs, Scored: sample.Scored})
 		}
 	}
@@ -176,17 +177,17 @@ func (r *Reader) read(ctx context.Context, samples []probe.Tokens, known []probe
 			if yield == nil {
 				return errors.New("there is no function to yield the readings to")
 			}
-			if err := yield(next, known[next]); err != nil {
+			if err := yield(next, readings[next]); err != nil {
 				return err
 			}
-			known[next] = probe.Reading{}
+			readings[next] = probe.Reading{}
 		}
 		return nil
 	}
 	return r.adapted.use(ctx, func(n *engine.Network) error {
 		err := n.Read(ctx, r.adapted.setup(), scope, sequences, func(i int, reading probe.Reading) error {
-			reading.Positions, reading.Warnings = known[i].Positions, known[i].Warnings
-			known[i] = reading
+			reading.Positions, reading.Warnings = readings[i].Positions, readings[i].Warnings
+			readings[i] = reading
 			return yieldBefore(i + 1)
 		})
 		if err != nil {

@@ -20,7 +20,7 @@ var ErrTooLong = errors.New("longer than the model's context")
 type text struct {
 	tokenizer     *tokenizer.Tokenizer
 	tokenizerPath string
-	textDigest    string            // what the files beside tokenizer.json change in the ids; mostly nothing
+	textDigest    string            // how the files beside tokenizer.json change the ids; mostly empty
 	named         map[string]string // the special tokens, such as eos_token
 	templates     chatTemplates
 }
@@ -35,7 +35,8 @@ func (m *Model) loadText(ctx context.Context, repo *hub.Repo, opts Options) (err
 		return path, err
 	}
 	folder := tokenizer.Folder(own)
-	if m.tokenizerPath = opts.Tokenizer; m.tokenizerPath != "" {
+	m.tokenizerPath = opts.Tokenizer
+	if opts.Tokenizer != "" {
 		folder = tokenizer.Dir(filepath.Dir(opts.Tokenizer))
 	} else if m.tokenizerPath, err = repo.File(ctx, "tokenizer.json"); err != nil {
 		return err
@@ -62,20 +63,18 @@ func (m *Model) loadText(ctx context.Context, repo *hub.Repo, opts Options) (err
 	return m.loadChat(own, config.Templates)
 }
 
-// Encode returns the token ids of a text, with the special tokens that the
-// tokenizer's template adds.
+// Encode returns the token ids of a text, with the special tokens, such as BOS,
+// that the tokenizer puts around any text.
 func (m *Model) Encode(text string) ([]int, error) {
-	if !m.hasText() {
+	if !m.loaded() {
 		return nil, errNotLoaded
 	}
 	return m.tokenizer.Encode(text)
 }
 
-func (m *Model) hasText() bool { return m != nil && m.tokenizer != nil }
-
 // Decode returns the text of token ids, without the special ones.
 func (m *Model) Decode(tokens []int) string {
-	if !m.hasText() {
+	if !m.loaded() {
 		return ""
 	}
 	return m.tokenizer.Decode(tokens)
@@ -84,7 +83,7 @@ func (m *Model) Decode(tokens []int) string {
 // Pieces returns the text of each id, special tokens included. Where tokens
 // split a character, the last of them has it.
 func (m *Model) Pieces(ids []int) []string {
-	if !m.hasText() {
+	if !m.loaded() {
 		return make([]string, len(ids))
 	}
 	return m.tokenizer.Pieces(ids)
@@ -99,13 +98,13 @@ func (m *Model) Tokens(text string) ([]string, error) {
 	return m.Pieces(ids), nil
 }
 
-// Tokenize returns the tokens of the prompt and completion together. Those
-// after as many as the prompt alone has are scored, and there may be none.
+// Tokenize encodes the prompt and completion as one text. If the prompt alone
+// has n tokens, all but the first n are scored, and there may be none.
 //
 // A sample longer than the context is an [ErrTooLong], which is found without
 // reading much more of it than would fit.
 func (m *Model) Tokenize(sample probe.Text) (_ probe.Tokens, warnings []string, _ error) {
-	if !m.hasText() {
+	if !m.loaded() {
 		return probe.Tokens{}, nil, errNotLoaded
 	}
 	text := sample.Prompt + sample.Completion
@@ -129,15 +128,15 @@ func (m *Model) Tokenize(sample probe.Text) (_ probe.Tokens, warnings []string, 
 	if !slices.Equal(prompt, ids[:len(prompt)]) {
 		warnings = append(warnings, "a token spans the join of prompt and completion")
 	}
-	return probe.Complete(ids[:len(prompt)], ids[len(prompt):]), append(warnings, m.oddities(text, ids)...), nil
+	return probe.Complete(ids[:len(prompt)], ids[len(prompt):]), append(warnings, m.mismatchWarnings(text, ids)...), nil
 }
 
 func (m *Model) tooLong() error { return fmt.Errorf("%w of %d tokens", ErrTooLong, m.ContextLength()) }
 
 var chatMarker = regexp.MustCompile(`<\|\w{1,32}\|>`)
 
-// oddities returns the signs that a text was written for another tokenizer.
-func (m *Model) oddities(text string, ids []int) (warnings []string) {
+// mismatchWarnings returns the signs that a text was written for another tokenizer.
+func (m *Model) mismatchWarnings(text string, ids []int) (warnings []string) {
 	bos, added := m.tokenizer.BOS()
 	if len(ids) > 1 && ids[0] == ids[1] && (added && ids[0] == bos || slices.Contains(m.config.BOS, ids[0])) {
 		warnings = append(warnings, "the text begins with two BOS tokens")
@@ -150,15 +149,14 @@ func (m *Model) oddities(text string, ids []int) (warnings []string) {
 	return warnings
 }
 
-// encodeSample returns a sample's tokens, and what is known of it before it is run.
-func (m *Model) encodeSample(sample probe.Text) ([]int, probe.Reading, error) {
+// encodeSample returns a sample's tokens, and the part of its reading that is known before it is run.
+func (m *Model) encodeSample(sample probe.Text) (probe.Tokens, probe.Reading, error) {
 	tokens, warnings, err := m.Tokenize(sample)
 	r := probe.Reading{Positions: len(tokens.IDs), Start: slices.Index(tokens.Scored, true)}
 	switch {
 	case errors.Is(err, ErrTooLong):
-		return nil, probe.Reading{Skip: err}, nil
+		return tokens, probe.Reading{Skip: err}, nil
 	case err != nil:
-		return nil, probe.Reading{}, err
 	case r.Start < 0:
 		r.Start = r.Positions
 		r.Skip = errors.New("the completion has no tokens")
@@ -166,7 +164,7 @@ func (m *Model) encodeSample(sample probe.Text) ([]int, probe.Reading, error) {
 		r.Skip = errors.New("the prompt has no tokens, so nothing predicts the completion's first")
 	default:
 		r.Warnings = warnings
-		return tokens.IDs, r, m.checkTokens(tokens.IDs)
+		err = m.checkTokens(tokens.IDs)
 	}
-	return nil, r, nil
+	return tokens, r, err
 }

@@ -84,8 +84,13 @@ func (d *decoder) activation(known map[string]device.Activation, key, fallback s
 	return f
 }
 
-// windows returns each block's window, or 0 for none. The key layer_types says
-// which blocks slide, and without it the function does.
+// hiddenAct reads the activation of a gated MLP under its usual key.
+func (d *decoder) hiddenAct() device.Activation {
+	return d.activation(gatedActivations, "hidden_act", "silu")
+}
+
+// windows returns each block's sliding window, or 0 for none. The key layer_types
+// says which blocks have one, and without that key slides does.
 func (d *decoder) windows(slides func(block int) bool) []int {
 	if d.has("layer_types") {
 		types := list[string](d.keys, "layer_types", d.layers)
@@ -111,12 +116,12 @@ type names struct{ embedding, blocks, norm string }
 
 var usualNames = names{"model.embed_tokens", "model.layers", "model.norm"}
 
-// constants matches what older checkpoints store beside the weights.
-var constants = regexp.MustCompile(`\.((attn|attention)\.(masked_)?bias|rotary_emb\.inv_freq)$`)
+// buffers matches the masks and tables that older checkpoints store beside the weights.
+var buffers = regexp.MustCompile(`\.((attn|attention)\.(masked_)?bias|rotary_emb\.inv_freq)$`)
 
 // stack returns the model whose blocks the function makes.
 func (d *decoder) stack(n names, sublayers func(b block) []engine.Sublayer) *Config {
-	c := &Config{Warnings: d.warnings, Unused: constants, Architecture: engine.Architecture{
+	c := &Config{Warnings: d.warnings, Unused: buffers, Architecture: engine.Architecture{
 		Vocabulary: d.vocabulary, Context: d.context, Hidden: d.hidden,
 		Embedding: n.embedding, Norm: d.newNorm(n.norm, d.hidden), Head: "lm_head", Tied: d.flag("tie_word_embeddings", false),
 	}}
@@ -173,7 +178,7 @@ func (b block) fusedAttention(qkv, out string, rope *engine.RoPE) *engine.Attent
 	}
 }
 
-// withQKNorm normalises runs of so many columns of the queries and of the keys. 0 means each head.
+// withQKNorm adds norms of these sizes on the queries and on the keys. 0 means a norm of each head.
 func (b block) withQKNorm(a *engine.Attention, query, key int) *engine.Attention {
 	a.QueryNorm = b.newNorm(b.name+".self_attn.q_norm", cmp.Or(query, a.HeadDim))
 	a.KeyNorm = b.newNorm(b.name+".self_attn.k_norm", cmp.Or(key, a.HeadDim))
@@ -189,7 +194,7 @@ func (b block) gatedMLP(f device.Activation) *engine.MLP {
 	}
 }
 
-// mlp has one layer on the way up, which also gives the gate if there is one.
+// mlp has one up projection, which also gives the gate if there is one.
 func (b block) mlp(up string, f device.Activation, down string) *engine.MLP {
 	width := b.inner
 	if f.Gated() {

@@ -49,8 +49,18 @@ type Config struct {
 
 	// Renames gives, for a prefix of a tensor's name in the files, the one in transformers.
 	Renames map[string]string
-	// Unused, if not nil, matches tensors that the files may hold beside the parameters.
+	// Unused matches tensors that the files may hold beside the parameters.
 	Unused *regexp.Regexp
+}
+
+// Rename returns the name in transformers of a tensor in a file.
+func (c *Config) Rename(stored string) string {
+	for prefix, renamed := range c.Renames {
+		if rest, ok := strings.CutPrefix(stored, prefix); ok {
+			return renamed + rest
+		}
+	}
+	return stored
 }
 
 // Read sets c from the text of config.json.

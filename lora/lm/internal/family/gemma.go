@@ -10,31 +10,33 @@ import (
 const gemmaDefaults = `"hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26, "num_attention_heads": 8,
 	"num_key_value_heads": 4, "head_dim": 256, "sliding_window": 4096, "tie_word_embeddings": true`
 
-// gemma2 caps attention's scores and the logits. Every other block slides.
+// gemma2 caps attention's scores and the logits. Every other block has a sliding window.
 func gemma2(k *keys) *Config {
 	k.assume(`{"vocab_size": 256000, "max_position_embeddings": 8192,
 		"attn_logit_softcapping": 50, "final_logit_softcapping": 30, ` + gemmaDefaults + `}`)
 	k.ignore("sliding_window_size")
 	d := gemmaDecoder(k)
 	d.heads.SoftCap = float32(k.positive("attn_logit_softcapping", 0))
-	rope, windows := d.rope(), d.windows(func(block int) bool { return block%2 == 0 })
+	rope := d.rope()
+	windows := d.windows(func(block int) bool { return block%2 == 0 })
 	return gemmaStack(d, usualNames, func(b block) *engine.Attention { return b.attention(rope, windows[b.index]) })
 }
 
 func gemma3(k *keys) *Config { return gemma3Text(k, usualNames) }
 
-// gemma3WithImages is the text model inside the larger ones, which also see.
+// gemma3WithImages is the text model inside the larger ones, which also take images.
 func gemma3WithImages(k *keys) *Config {
 	k.ignore("vision_config", "mm_tokens_per_image", "boi_token_index", "eoi_token_index", "image_token_index")
 	const prefix = "model.language_model."
 	c := gemma3Text(k.section("text_config"), names{prefix + "embed_tokens", prefix + "layers", prefix + "norm"})
-	c.Tied, c.SoftCap = k.flag("tie_word_embeddings", true), 0 // the outer model has the head, and caps nothing
+	c.Tied = k.flag("tie_word_embeddings", true) // the head is the outer model's
+	c.SoftCap = 0                                // which does not cap its logits
 	c.Renames = map[string]string{"language_model.model.": prefix, "language_model.lm_head.": "lm_head."}
 	c.Unused = regexp.MustCompile(`^(model\.)?(vision_tower|multi_modal_projector)\.`)
 	return c
 }
 
-// gemma3Text normalises each head of q and k. Its sliding blocks have a RoPE of their own.
+// gemma3Text normalises each head of q and k. Its blocks with a sliding window have a RoPE of their own.
 func gemma3Text(k *keys, n names) *Config {
 	k.assume(`{"vocab_size": 262208, "max_position_embeddings": 131072, ` + gemmaDefaults + `}`)
 	k.ignore("_sliding_window_pattern")
@@ -47,7 +49,8 @@ func gemma3Text(k *keys, n names) *Config {
 	if k.has("rope_scaling") { // which amends those settings alone
 		full.ignore(full.given.Names()...)
 		full = k.section("rope_scaling")
-		if full.assume(`{"rope_type": "default"}`); byType.has("full_attention") {
+		full.assume(`{"rope_type": "default"}`)
+		if byType.has("full_attention") {
 			full.assume(string(byType.raw("full_attention")))
 		}
 	}

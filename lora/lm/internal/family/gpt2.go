@@ -41,6 +41,7 @@ func gpt2(k *keys) *Config {
 			engine.Residual{Before: b.norm("ln_2"), Mixer: b.mlp("mlp.c_fc", activation, "mlp.c_proj")},
 		}
 	})
-	c.Positions, c.NeedsFP32 = "transformer.wpe", true
+	c.Positions = "transformer.wpe"
+	c.NeedsFP32 = true
 	return c
 }

@@ -2,7 +2,7 @@ package family
 
 import "github.com/assay/assay/lora/lm/internal/engine"
 
-// gptNeoX, of which Pythia is one, runs attention and the MLP side by side, and turns a part of each head.
+// gptNeoX, of which Pythia is one, runs attention and the MLP side by side, and applies RoPE to a part of each head.
 func gptNeoX(k *keys) *Config {
 	k.assume(`{"max_position_embeddings": 2048, "attention_bias": true}`)
 	d := newDecoder(k)
@@ -29,6 +29,7 @@ func gptNeoX(k *keys) *Config {
 			{Before: b.norm("post_attention_layernorm"), Mixer: mlp},
 		}}
 	})
-	c.Renames, c.NeedsFP32 = map[string]string{"embed_out.": "lm_head."}, true
+	c.Renames = map[string]string{"embed_out.": "lm_head."}
+	c.NeedsFP32 = true
 	return c
 }

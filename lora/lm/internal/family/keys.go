@@ -19,7 +19,7 @@ const (
 
 // keys reads a JSON object. It notes which keys were asked for, and keeps the first error.
 type keys struct {
-	given, assumed *jsonl.Object
+	given, assumed *jsonl.Object // the file's values, and the defaults
 	read           map[string]bool
 	failure        error
 
@@ -39,7 +39,8 @@ func parseKeys(data []byte) *keys {
 // assume sets the values, in JSON, of the keys that are missing. One that is null stays so.
 func (k *keys) assume(defaults string) {
 	assumed, err := jsonl.Parse([]byte(defaults))
-	if k.failure = cmp.Or(k.failure, err); err == nil {
+	k.failure = cmp.Or(k.failure, err)
+	if err == nil {
 		k.assumed = assumed
 	}
 }
@@ -72,9 +73,10 @@ func (k *keys) failf(format string, args ...any) {
 
 func (k *keys) refuse(name string) { k.failf("%s: %.100s is %w", name, k.raw(name), ErrUnsupported) }
 
-// from returns the object that decides a key.
+// from marks a key as read, and returns the object that has its value.
 func (k *keys) from(name string) *jsonl.Object {
-	if k.read[name] = true; k.given.Raw(name) == nil && k.assumed.Raw(name) != nil {
+	k.read[name] = true
+	if k.given.Raw(name) == nil && k.assumed.Raw(name) != nil {
 		return k.assumed
 	}
 	return k.given

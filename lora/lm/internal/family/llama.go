@@ -8,8 +8,8 @@ func llama(k *keys) *Config {
 	d := newDecoder(k)
 	d.readAttentionBias()
 	d.mlpBias = k.flag("mlp_bias", false)
-	rope, activation := d.rope(), d.activation(gatedActivations, "hidden_act", "silu")
+	rope := d.rope()
 	return d.stack(usualNames, func(b block) []engine.Sublayer {
-		return b.preNorm(b.attention(rope, 0), b.gatedMLP(activation))
+		return b.preNorm(b.attention(rope, 0), b.gatedMLP(d.hiddenAct()))
 	})
 }

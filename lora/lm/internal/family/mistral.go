@@ -7,8 +7,8 @@ func mistral(k *keys) *Config {
 	k.assume(`{"max_position_embeddings": 131072, "num_key_value_heads": 8, "sliding_window": 4096}`)
 	d := newDecoder(k)
 	windows := d.windows(func(int) bool { return k.has("sliding_window") })
-	rope, activation := d.rope(), d.activation(gatedActivations, "hidden_act", "silu")
+	rope := d.rope()
 	return d.stack(usualNames, func(b block) []engine.Sublayer {
-		return b.preNorm(b.attention(rope, windows[b.index]), b.gatedMLP(activation))
+		return b.preNorm(b.attention(rope, windows[b.index]), b.gatedMLP(d.hiddenAct()))
 	})
 }

@@ -7,12 +7,12 @@ func olmo2(k *keys) *Config {
 	k.assume(`{"max_position_embeddings": 2048, "rms_norm_eps": 1e-5}`)
 	d := newDecoder(k)
 	d.readAttentionBias()
-	rope, activation := d.rope(), d.activation(gatedActivations, "hidden_act", "silu")
+	rope := d.rope()
 	return d.stack(usualNames, func(b block) []engine.Sublayer {
 		attention := b.withQKNorm(b.attention(rope, 0), d.queryWidth(), d.keyWidth())
 		return []engine.Sublayer{
 			engine.Residual{Mixer: attention, After: b.norm("post_attention_layernorm")},
-			engine.Residual{Mixer: b.gatedMLP(activation), After: b.norm("post_feedforward_layernorm")},
+			engine.Residual{Mixer: b.gatedMLP(d.hiddenAct()), After: b.norm("post_feedforward_layernorm")},
 		}
 	})
 }

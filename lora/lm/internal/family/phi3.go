@@ -16,10 +16,9 @@ func phi3(k *keys) *Config {
 		settings.failf("rope_type %q is %w: if it is an older name of longrope, write that", kind, ErrUnsupported)
 	}
 	rope := d.partialRoPE(settings, k.positive("rope_theta", 10000), k.positive("partial_rotary_factor", 1))
-	activation := d.activation(gatedActivations, "hidden_act", "silu")
 	return d.stack(usualNames, func(b block) []engine.Sublayer {
 		attention := b.fusedAttention("self_attn.qkv_proj", "self_attn.o_proj", rope)
 		attention.OutFirst = true
-		return b.preNorm(attention, b.mlp("mlp.gate_up_proj", activation, "mlp.down_proj"))
+		return b.preNorm(attention, b.mlp("mlp.gate_up_proj", d.hiddenAct(), "mlp.down_proj"))
 	})
 }

@@ -13,9 +13,9 @@ func qwen2(k *keys) *Config {
 	d := newDecoder(k)
 	d.qkvBias = true
 	windows := qwenWindows(d)
-	rope, activation := d.rope(), d.activation(gatedActivations, "hidden_act", "silu")
+	rope := d.rope()
 	return d.stack(usualNames, func(b block) []engine.Sublayer {
-		return b.preNorm(b.attention(rope, windows[b.index]), b.gatedMLP(activation))
+		return b.preNorm(b.attention(rope, windows[b.index]), b.gatedMLP(d.hiddenAct()))
 	})
 }
 
@@ -25,9 +25,9 @@ func qwen3(k *keys) *Config {
 	d := newDecoder(k)
 	d.readAttentionBias()
 	windows := qwenWindows(d)
-	rope, activation := d.rope(), d.activation(gatedActivations, "hidden_act", "silu")
+	rope := d.rope()
 	return d.stack(usualNames, func(b block) []engine.Sublayer {
-		return b.preNorm(b.withQKNorm(b.attention(rope, windows[b.index]), 0, 0), b.gatedMLP(activation))
+		return b.preNorm(b.withQKNorm(b.attention(rope, windows[b.index]), 0, 0), b.gatedMLP(d.hiddenAct()))
 	})
 }
 

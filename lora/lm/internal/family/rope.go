@@ -15,7 +15,7 @@ func (d *decoder) ropeSettings() *keys {
 	return d.section("rope_parameters")
 }
 
-// rope reads the RoPE of a family that turns whole heads.
+// rope reads the RoPE of a family that rotates whole heads.
 func (d *decoder) rope() *engine.RoPE {
 	return d.wholeRoPE(d.ropeSettings(), d.positive("rope_theta", 10000))
 }
@@ -29,11 +29,12 @@ func (d *decoder) wholeRoPE(settings *keys, theta float64) *engine.RoPE {
 	return d.partialRoPE(settings, theta, 1)
 }
 
-// partialRoPE takes the base and the turned share of each head, for settings that
-// lack them. It rounds where PyTorch does, since at long positions the last bit
+// partialRoPE takes the base and the rotated share of each head, for settings
+// that lack them. It rounds where PyTorch does, since at long positions the last bit
 // of a frequency shows in the angle. It may change the context.
 func (d *decoder) partialRoPE(settings *keys, theta, share float64) *engine.RoPE {
-	theta, share = settings.positive("rope_theta", theta), settings.positive("partial_rotary_factor", share)
+	theta = settings.positive("rope_theta", theta)
+	share = settings.positive("partial_rotary_factor", share)
 	width := int(float64(d.heads.HeadDim) * min(share, 1))
 	switch {
 	case share > 1:
@@ -53,8 +54,7 @@ func (d *decoder) partialRoPE(settings *keys, theta, share float64) *engine.RoPE
 	case "dynamic": // which changes only beyond the context
 		settings.ignore("factor", "original_max_position_embeddings")
 	case "linear":
-		factor := settings.positive("factor", required)
-		slow(rope, factor, func(int, float64) float64 { return 1 })
+		interpolate(rope, settings.positive("factor", required), func(int, float64) float64 { return 1 })
 	case "llama3":
 		d.scaleByWavelength(rope, settings)
 	case "yarn":
@@ -77,30 +77,32 @@ func (d *decoder) originalContext(settings *keys) float64 {
 	return float64(d.size(key, settings.size(key, d.context, maxSize), maxSize))
 }
 
-// slow blends each frequency with itself over the factor. The function gives the second one's weight.
-func slow(rope *engine.RoPE, factor float64, weight func(i int, frequency float64) float64) {
+// interpolate moves each frequency f towards f/factor, by a weight that is clamped to [0, 1].
+func interpolate(rope *engine.RoPE, factor float64, weight func(i int, frequency float64) float64) {
 	for i, f := range rope.Frequencies {
 		kept := 1 - min(1, max(0, weight(i, float64(f))))
 		rope.Frequencies[i] = float32(float64(f) * (kept + (1-kept)/factor))
 	}
 }
 
-// scaleByWavelength slows the frequencies that turn few times within the
-// original context, leaves the fast ones, and blends those between.
+// scaleByWavelength is Llama 3's: it slows the frequencies that turn few times
+// within the original context, leaves the fast ones, and blends those between.
 func (d *decoder) scaleByWavelength(rope *engine.RoPE, settings *keys) {
-	factor, context := settings.positive("factor", required), d.originalContext(settings)
+	factor := settings.positive("factor", required)
+	context := d.originalContext(settings)
 	low := settings.positive("low_freq_factor", required)
 	high := settings.positive("high_freq_factor", required)
 	if high <= low {
 		settings.failf("high_freq_factor %v is not above low_freq_factor %v", high, low)
 	}
-	slow(rope, factor, func(_ int, f float64) float64 { return (high - context*f/(2*math.Pi)) / (high - low) })
+	interpolate(rope, factor, func(_ int, f float64) float64 { return (high - context*f/(2*math.Pi)) / (high - low) })
 }
 
 // scaleYaRN does likewise, but blends by a frequency's index, and sharpens
 // attention (Peng and others, 2023). The context grows by its factor.
 func (d *decoder) scaleYaRN(rope *engine.RoPE, settings *keys, theta float64) {
-	context, pairs := d.originalContext(settings), float64(len(rope.Frequencies))
+	context := d.originalContext(settings)
+	pairs := float64(len(rope.Frequencies))
 	factor := settings.positive("factor", float64(d.context)/context)
 	indexOf := func(turns float64) float64 { return pairs * math.Log(context/(turns*2*math.Pi)) / math.Log(theta) }
 	low, high := indexOf(settings.positive("beta_fast", 32)), indexOf(settings.positive("beta_slow", 1))
@@ -108,7 +110,7 @@ func (d *decoder) scaleYaRN(rope *engine.RoPE, settings *keys, theta float64) {
 		low, high = math.Floor(low), math.Ceil(high)
 	}
 	low, high = max(low, 0), min(high, 2*pairs-1)
-	slow(rope, factor, func(i int, _ float64) float64 { return (float64(i) - low) / cmp.Or(high-low, 0.001) })
+	interpolate(rope, factor, func(i int, _ float64) float64 { return (float64(i) - low) / cmp.Or(high-low, 0.001) })
 
 	sharpen := func(rate float64) float64 { return 1 + 0.1*rate*math.Log(max(factor, 1)) }
 	scale := sharpen(1)
@@ -124,13 +126,15 @@ func (d *decoder) scaleYaRN(rope *engine.RoPE, settings *keys, theta float64) {
 func (d *decoder) scaleLongRoPE(rope *engine.RoPE, settings *keys) {
 	context := d.originalContext(settings)
 	for i, factor := range list[float32](settings, "short_factor", len(rope.Frequencies)) {
-		if rope.Frequencies[i] /= factor; factor <= 0 {
+		rope.Frequencies[i] /= factor
+		if factor <= 0 {
 			settings.failf("short_factor holds %v, want positive numbers", factor)
 		}
 	}
 	factor := settings.positive("factor", float64(d.context)/context)
 	rope.Scale = float32(settings.positive("attention_factor", math.Sqrt(1+math.Log(max(factor, 1))/math.Log(context))))
-	if settings.ignore("long_factor"); int(context) < d.context {
+	settings.ignore("long_factor")
+	if int(context) < d.context {
 		d.context = int(context)
 		d.warnf("RoPE's long_factor is not supported, so the context is %d tokens", d.context)
 	}

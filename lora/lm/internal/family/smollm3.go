@@ -11,20 +11,20 @@ func smolLM3(k *keys) *Config {
 	d.mlpBias = k.flag("mlp_bias", false)
 
 	interval := k.size("no_rope_layer_interval", 4, maxLayers)
-	turns := func(block int) bool { return (block+1)%interval != 0 }
+	hasRoPE := func(block int) bool { return (block+1)%interval != 0 }
 	if k.has("no_rope_layers") { // which, for all its name, has 1 for a block with RoPE
 		flags := list[int](k, "no_rope_layers", d.layers)
-		turns = func(block int) bool { return flags[block] != 0 }
+		hasRoPE = func(block int) bool { return flags[block] != 0 }
 	}
 	sliding := k.flag("use_sliding_window", false) && k.has("sliding_window")
-	windows := d.windows(func(block int) bool { return sliding && !turns(block) })
+	windows := d.windows(func(block int) bool { return sliding && !hasRoPE(block) })
 
-	rope, activation := d.rope(), d.activation(gatedActivations, "hidden_act", "silu")
+	rope := d.rope()
 	return d.stack(usualNames, func(b block) []engine.Sublayer {
 		attention := b.attention(nil, windows[b.index])
-		if turns(b.index) {
+		if hasRoPE(b.index) {
 			attention.RoPE = rope
 		}
-		return b.preNorm(attention, b.gatedMLP(activation))
+		return b.preNorm(attention, b.gatedMLP(d.hiddenAct()))
 	})
 }

@@ -15,12 +15,12 @@ func (p piece) slice(start, end int) piece {
 	return piece{p.text[start:end], p.first && start == 0}
 }
 
-// A splitter, or pre-tokeniser, appends the words of p. None is empty.
-type splitter func(words []piece, p piece) ([]piece, error)
+// A preTokenizer appends the words of p. None is empty.
+type preTokenizer func(words []piece, p piece) ([]piece, error)
 
-type splitterSpec struct {
-	Type          string         `json:"type"`
-	PreTokenizers []splitterSpec `json:"pretokenizers"`
+type preTokenizerSpec struct {
+	Type          string             `json:"type"`
+	PreTokenizers []preTokenizerSpec `json:"pretokenizers"`
 
 	Pattern          patternSpec `json:"pattern"`
 	Behavior         behavior    `json:"behavior"`
@@ -45,7 +45,7 @@ func (m metaspace) prepends(first bool) bool {
 // gpt2Words is the expression built into the ByteLevel pre-tokeniser.
 const gpt2Words = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
 
-func newSplitter(s *splitterSpec) (splitter, error) {
+func newPreTokenizer(s *preTokenizerSpec) (preTokenizer, error) {
 	if s == nil {
 		return chain(), nil
 	}
@@ -59,7 +59,7 @@ func newSplitter(s *splitterSpec) (splitter, error) {
 	spaces, punctuation := anyOf(unicode.IsSpace), anyOf(charset("punctuation").has)
 	switch s.Type {
 	case "Sequence":
-		steps, err := each(s.PreTokenizers, newSplitter)
+		steps, err := each(s.PreTokenizers, newPreTokenizer)
 		return chain(steps...), err
 	case "Split":
 		find, err := newPattern(s.Pattern)
@@ -81,13 +81,13 @@ func newSplitter(s *splitterSpec) (splitter, error) {
 	case "ByteLevel":
 		return s.byteLevel()
 	case "Metaspace":
-		return s.splitter()
+		return s.preTokenizer()
 	}
 	return nil, unsupported("pre-tokenizer", s.Type)
 }
 
-func (s *splitterSpec) byteLevel() (splitter, error) {
-	var steps []splitter
+func (s *preTokenizerSpec) byteLevel() (preTokenizer, error) {
+	var steps []preTokenizer
 	if orTrue(s.AddPrefixSpace) {
 		steps = append(steps, rewrite(func(p piece) string { return " " + strings.TrimPrefix(p.text, " ") }))
 	}
@@ -101,7 +101,7 @@ func (s *splitterSpec) byteLevel() (splitter, error) {
 	return chain(append(steps, rewrite(func(p piece) string { return spellBytes(p.text) }))...), nil
 }
 
-func (m metaspace) splitter() (splitter, error) {
+func (m metaspace) preTokenizer() (preTokenizer, error) {
 	if m.Replacement == "" {
 		return nil, unsupported("Metaspace replacement", "")
 	}
@@ -115,11 +115,12 @@ func (m metaspace) splitter() (splitter, error) {
 	if !orTrue(m.Split) {
 		return mark, nil
 	}
-	return chain(mark, splitAt(literal(m.Replacement), mergedWithNext, false)), nil
+	find, err := literal(m.Replacement)
+	return chain(mark, splitAt(find, mergedWithNext, false)), err
 }
 
 // chain hands each word of one step to the next.
-func chain(steps ...splitter) splitter {
+func chain(steps ...preTokenizer) preTokenizer {
 	switch len(steps) {
 	case 0:
 		return rewrite(func(p piece) string { return p.text })
@@ -136,7 +137,7 @@ func chain(steps ...splitter) splitter {
 	}
 }
 
-func rewrite(change func(piece) string) splitter {
+func rewrite(change func(piece) string) preTokenizer {
 	return func(words []piece, p piece) ([]piece, error) {
 		return append(words, piece{change(p), p.first}), nil
 	}
@@ -161,7 +162,7 @@ func (b behavior) joins(left, right bool) bool {
 }
 
 // splitAt takes the matches for delimiters or, if invert, what lies between them.
-func splitAt(find pattern, how behavior, invert bool) splitter {
+func splitAt(find pattern, how behavior, invert bool) preTokenizer {
 	return func(words []piece, p piece) ([]piece, error) {
 		matches, err := find(p.text)
 		// The word so far is text[start:end], and its last span was a delimiter or not.
