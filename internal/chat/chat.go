@@ -2,7 +2,7 @@
 // transformers does, and finds the assistant's turns in the result.
 //
 // Nothing here knows a family's template. How a turn ends, and what stands
-// between turns, is learned by rendering short conversations with marks in them.
+// between turns, is learned by rendering short conversations with a mark in them.
 package chat
 
 import (
@@ -31,7 +31,7 @@ type Template struct {
 	endTokens        func() []string
 	generationPrompt func() string
 	argumentForms    func() argumentForms
-	skeletons        sync.Map // of shape to []string: see Restore
+	separators       sync.Map // for each shape, the texts around its messages: see Restore
 }
 
 // Parse compiles a template. One that we cannot run as Python does is an

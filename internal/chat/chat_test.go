@@ -125,17 +125,18 @@ func renderSource(source string) error {
 
 func TestWhatWeCannotRunAsPythonDoesIsRefusedByName(t *testing.T) {
 	for source, name := range map[string]string{
-		"{{ 'a' | wordwrap }}":                  `"wordwrap"`,
-		"{{ [] | sort(colour=1) }}":             `"sort"`,
-		"{{ 'a'.zfill(3) }}":                    "zfill",
-		"{{ 1 is divisibleby 2 }}":              `"divisibleby"`,
-		"{{ '%s' % 1 }}":                        "a string %",
-		"{{ {1: 2} }}":                          "key",
-		"{{ '<' + 'a' | safe }}":                "safe",
-		"{{ strftime_now('%j') }}":              "%j",
-		"\n{% filter upper %}{% endfilter %}":   `line 2: the statement "filter"`,
-		"{% if true %}":                         "not closed",
-		"{{ " + strings.Repeat("(", 999) + "}}": "nested",
+		"{{ 'a' | wordwrap }}":                      `"wordwrap"`,
+		"{{ [] | sort(colour=1) }}":                 `"sort"`,
+		"{{ 'a'.zfill(3) }}":                        "zfill",
+		"{{ 1 is divisibleby 2 }}":                  `"divisibleby"`,
+		"{{ '%s' % 1 }}":                            "a string %",
+		"{{ {1: 2} }}":                              "key",
+		"{{ '<' + 'a' | safe }}":                    "safe",
+		"{{ strftime_now('%j') }}":                  "%j",
+		"\n{% filter upper %}{% endfilter %}":       `line 2: the statement "filter"`,
+		"{% for a in b if loop.last %}{% endfor %}": "variable loop",
+		"{% if true %}":                             "not closed",
+		"{{ " + strings.Repeat("(", 999) + "}}":     "nested",
 	} {
 		err := renderSource(source)
 		require.ErrorIs(t, err, errors.ErrUnsupported, source)

@@ -12,11 +12,12 @@ import (
 // or tokenizer changes it, and no user writes it.
 const mark = "zq7mark7qz"
 
+// findGenerationPrompt returns what add_generation_prompt adds to a rendering.
 func (t *Template) findGenerationPrompt() string {
 	in := input{messages: shape{}.messages()}
 	with, _ := t.render(in, true)
 	without, _ := t.render(in, false)
-	return strings.TrimSpace(with[t.agree(with, without):])
+	return strings.TrimSpace(with[t.commonPrefix(with, without):])
 }
 
 func (t *Template) printsYear() bool {
@@ -33,14 +34,15 @@ func (t *Template) findEndTokens() []string {
 		return text
 	}
 	exchange := input{messages: []probe.Message{{Role: "user", Content: "Go."}, {Role: "assistant", Content: mark}, {Role: "user", Content: "Again."}}}
-	last := t.closer(after(exchange.first(2)))
+	last := t.endToken(after(exchange.first(2)))
 	if last == "" {
 		return nil
 	}
 	tokens := []string{last}
-	if earlier := t.closer(after(exchange)); earlier != "" {
+	if earlier := t.endToken(after(exchange)); earlier != "" {
 		tokens = append(tokens, earlier)
 	}
+	// A tool call that none of those ends may end in a token of its own.
 	call := callWith(markedArguments)
 	call.forms = t.argumentForms()
 	text := after(call)
@@ -52,9 +54,9 @@ func (t *Template) findEndTokens() []string {
 	return slices.Compact(tokens)
 }
 
-// closer returns the first marker of a text, or the end-of-sequence token if
+// endToken returns the first marker of a text, or the end-of-sequence token if
 // that follows with nothing but markers before it.
-func (t *Template) closer(text string) string {
+func (t *Template) endToken(text string) string {
 	at, first := firstOf(text, t.Markers)
 	for token := first; token != ""; {
 		if token == t.Named["eos_token"] {

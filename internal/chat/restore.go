@@ -30,21 +30,21 @@ func (s shape) messages() (messages []probe.Message) {
 // Restore returns the messages whose [Template.Prompt] is exactly this one once
 // strip has removed its special tokens. strip must be the same at every call.
 //
-// Where the template names the roles in plain text, the reading with the most
-// turns is taken. Where special tokens alone part them, the prompt is one user's message.
+// Where the template names the roles in plain text, the answer with the most
+// turns is taken. Where special tokens alone separate them, the prompt is one user's message.
 func (t *Template) Restore(prompt string, strip func(string) string) ([]probe.Message, bool) {
-	var readings [][]probe.Message
+	var candidates [][]probe.Message
 	for _, system := range []bool{false, true} {
 		for exchanges := range maxExchanges {
 			messages, ok := t.fit(shape{system, exchanges}, prompt, strip)
 			if !ok {
 				break
 			}
-			readings = append(readings, messages)
+			candidates = append(candidates, messages)
 		}
 	}
-	slices.SortStableFunc(readings, func(a, b []probe.Message) int { return len(b) - len(a) })
-	for _, messages := range readings {
+	slices.SortStableFunc(candidates, func(a, b []probe.Message) int { return len(b) - len(a) })
+	for _, messages := range candidates {
 		if text, err := t.render(input{messages: messages}, true); err == nil && strip(text) == prompt {
 			return messages, true
 		}
@@ -55,10 +55,10 @@ func (t *Template) Restore(prompt string, strip func(string) string) ([]probe.Me
 // fit cuts a prompt at the texts that the template puts around a shape's messages.
 func (t *Template) fit(s shape, prompt string, strip func(string) string) ([]probe.Message, bool) {
 	messages := s.messages()
-	stored, ok := t.skeletons.Load(s)
+	stored, ok := t.separators.Load(s)
 	if !ok {
 		text, _ := t.render(input{messages: messages}, true) // a shape that it refuses fits nothing
-		stored, _ = t.skeletons.LoadOrStore(s, strings.Split(strip(text), mark))
+		stored, _ = t.separators.LoadOrStore(s, strings.Split(strip(text), mark))
 	}
 	around, _ := stored.([]string)
 	if len(around) != len(messages)+1 {

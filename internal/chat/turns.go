@@ -22,8 +22,8 @@ type Transcript struct {
 	in       input  // with the end tokens hidden in its messages
 	whole    string // the whole rendering
 	hidden   string // the same with those hidden, so that each one left is the template's own
-	scored   []int  // the messages
-	last     Span
+	scored   []int  // the indexes of the messages to score
+	last     Span   // the last of those
 	warnings []string
 }
 
@@ -126,6 +126,8 @@ func (tr *Transcript) hideEndTokens() (err error) {
 	return err
 }
 
+// turn finds message i in the whole rendering. It ends at the first end token or,
+// if there is none, where the rendering of the messages through it ends.
 func (tr *Transcript) turn(i int) (Span, error) {
 	start, err := tr.locate(i, true)
 	if err != nil {
@@ -180,7 +182,7 @@ func (tr *Transcript) locate(n int, generationPrompt bool) (int, error) {
 		}
 		head, inHead := afterMark(head)
 		whole, inWhole := afterMark(whole)
-		if rest := whole[t.agree(head, whole):]; inHead && inWhole && strings.HasSuffix(tr.hidden, rest) {
+		if rest := whole[t.commonPrefix(head, whole):]; inHead && inWhole && strings.HasSuffix(tr.hidden, rest) {
 			return len(tr.hidden) - len(rest), nil
 		}
 	}
@@ -204,8 +206,8 @@ func afterMark(text string) (string, bool) {
 	return text[at+len(mark):], true
 }
 
-// agree returns the length of the texts' common prefix, short of any token that it would cut.
-func (t *Template) agree(a, b string) int {
+// commonPrefix returns the length of what the texts begin with alike, short of any token that it would cut.
+func (t *Template) commonPrefix(a, b string) int {
 	n := 0
 	for n < len(a) && n < len(b) && a[n] == b[n] {
 		n++

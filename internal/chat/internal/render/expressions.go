@@ -26,6 +26,7 @@ func (t *translator) expression() string {
 	return e
 }
 
+// logical reads "or" at level 0, "and" at level 1, and "not" at level 2.
 func (t *translator) logical(level int) string {
 	if level == 2 {
 		negations := 0
@@ -153,7 +154,8 @@ func (t *translator) subscript(of string) string {
 		}
 		bounds = append(bounds, bound)
 	}
-	if t.expect("]"); len(bounds) == 1 {
+	t.expect("]")
+	if len(bounds) == 1 {
 		return "__index(" + of + ", " + bounds[0] + ")"
 	}
 	return "__slice(" + of + ", " + strings.Join(append(bounds, "none")[:3], ", ") + ")"
@@ -216,7 +218,8 @@ func (t *translator) argument() (keyword string) {
 // list reads items between commas, through the closing bracket.
 func (t *translator) list(closing string, item func() string) (items []string) {
 	for !t.accept(closing) && t.err == nil {
-		if items = append(items, item()); t.peek() != closing {
+		items = append(items, item())
+		if t.peek() != closing {
 			t.expect(",")
 		}
 	}

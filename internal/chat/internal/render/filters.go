@@ -18,7 +18,8 @@ func filter(args []value, kw keywords) (value, error) {
 	name, in, args := args[0].AsString(), args[1], args[2:]
 	// with calls f on the arguments in the order of its parameters. Those left out are undefined.
 	with := func(parameters string, f func(in value, args []value) (value, error)) (value, error) {
-		names, left := strings.Fields(parameters), maps.Clone(kw)
+		names := strings.Fields(parameters)
+		left := maps.Clone(kw)
 		for _, parameter := range names[min(len(args), len(names)):] {
 			args = append(args, left[parameter])
 			delete(left, parameter)
@@ -114,12 +115,13 @@ func items(in value, _ []value) (value, error) {
 	switch {
 	case in.IsUndefined():
 		return generator(nil), nil
-	case in.IsDict():
+	case isMapping(in):
 		return generator(pairs(in.AsDict())), nil
 	}
 	return value{}, fmt.Errorf("it takes the items of %s", kind(in))
 }
 
+// convert is int and float.
 func convert(in value, to string) (value, error) {
 	if in.IsString() {
 		if n, err := strconv.ParseInt(in.AsString(), 10, 64); err == nil {
@@ -138,6 +140,7 @@ func convert(in value, to string) (value, error) {
 	return jinja.NewInt(int64(x)), nil
 }
 
+// arrange is list, first, last and reverse.
 func arrange(in value, how string) (value, error) {
 	if how == "reverse" && in.IsString() {
 		return slice([]value{in, jinja.None(), jinja.None(), jinja.NewInt(-1)}, nil)
@@ -206,7 +209,8 @@ func join(in value, args []value) (value, error) {
 		}
 		item, followErr := follow(item, args[1])
 		text, strErr := str(item)
-		if b.WriteString(text); b.Len() > maxText {
+		b.WriteString(text)
+		if b.Len() > maxText {
 			return value{}, errTooLarge
 		}
 		err = cmp.Or(err, followErr, strErr)
@@ -263,7 +267,7 @@ func sorted(in value, args []value) (value, error) {
 }
 
 func dictSort(in value, args []value) (value, error) {
-	if !in.IsDict() {
+	if !isMapping(in) {
 		return value{}, fmt.Errorf("it sorts the items of %s", kind(in))
 	}
 	return sorted(jinja.NewList(pairs(in.AsDict())), []value{{}, args[0], jinja.NewInt(0)})

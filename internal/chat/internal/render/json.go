@@ -95,7 +95,7 @@ func (w *jsonWriter) write(v jinja.Value, depth int) {
 		w.quote(v.AsString())
 	case v.IsList():
 		w.members("[]", v.AsList().Len(), depth, func(i int) { w.write(v.AsList().Get(i), depth+1) })
-	case v.IsDict() && !isNamespace(v):
+	case isMapping(v):
 		keys := v.AsDict().OrderedKeys()
 		if w.sortKeys {
 			slices.Sort(keys)

@@ -76,13 +76,18 @@ func (t *tag) readTokens(text string) (rest string, _ error) {
 		if len(t.tokens) == maxTokens {
 			return "", unsupported("line %d: a tag of more than %d tokens", t.line, maxTokens)
 		}
-		braces += map[string]int{"{": 1, "}": -1}[m[1]]
+		switch m[1] {
+		case "{":
+			braces++
+		case "}":
+			braces--
+		}
 		t.tokens = append(t.tokens, m[1])
 		text = text[len(m[0]):]
 	}
 }
 
-// isSpace is Python's.
+// isSpace is Python's str.isspace.
 func isSpace(r rune) bool { return unicode.IsSpace(r) || 0x1C <= r && r <= 0x1F }
 
 var escape = regexp.MustCompile(`(?s)\\(x[[:xdigit:]]{2}|u[[:xdigit:]]{4}|U[[:xdigit:]]{8}|[0-7]{1,3}|.)`)

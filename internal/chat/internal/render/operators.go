@@ -35,7 +35,7 @@ func operate(a value, operator string, b value) (value, error) {
 		if a.AsList().Len()+b.AsList().Len() > maxItems {
 			return value{}, errTooLarge
 		}
-		return like(a, slices.Concat(a.AsList().Items, b.AsList().Items)), nil
+		return sameKind(a, slices.Concat(a.AsList().Items, b.AsList().Items)), nil
 	case operator == "*" && a.IsString() && whole:
 		if times > maxText/max(len(a.AsString()), 1) {
 			return value{}, errTooLarge
@@ -44,6 +44,11 @@ func operate(a value, operator string, b value) (value, error) {
 	case operator == "%" && a.IsString(), operator == "*" && (!a.IsNumber() || !b.IsNumber()):
 		return value{}, unsupported("%s %s %s", kind(a), operator, kind(b))
 	}
+	return calculate(a, operator, b)
+}
+
+// calculate is [operate] for numbers.
+func calculate(a value, operator string, b value) (value, error) {
 	x, okA := number(a)
 	y, okB := number(b)
 	if !okA || !okB {
@@ -52,7 +57,11 @@ func operate(a value, operator string, b value) (value, error) {
 	if y == 0 && strings.ContainsAny(operator, "/%") {
 		return value{}, errors.New("it divides by zero")
 	}
-	result := map[string]float64{"+": x + y, "-": x - y, "*": x * y, "/": x / y, "//": math.Floor(x / y), "%": x - y*math.Floor(x/y)}[operator]
+	remainder := math.Mod(x, y)
+	if remainder*y < 0 { // Python's has the divisor's sign
+		remainder += y
+	}
+	result := map[string]float64{"+": x + y, "-": x - y, "*": x * y, "/": x / y, "//": math.Round((x - remainder) / y), "%": remainder}[operator]
 	switch {
 	case a.IsFloat() || b.IsFloat() || operator == "/":
 		return jinja.NewFloat(result), nil
@@ -62,8 +71,8 @@ func operate(a value, operator string, b value) (value, error) {
 	return jinja.NewInt(int64(result)), nil
 }
 
-// like returns the items as a tuple if v is one, and else as a list.
-func like(v value, items []value) value {
+// sameKind returns the items as a tuple if v is one, and else as a list.
+func sameKind(v value, items []value) value {
 	if isTuple(v) {
 		return tuple(items...)
 	}
@@ -152,7 +161,7 @@ func slice(args []value, _ keywords) (value, error) {
 		return jinja.NewString(string(runes)), err
 	case of.IsList():
 		items, err := pick(of.AsList().Items, args[1:])
-		return like(of, items), err
+		return sameKind(of, items), err
 	default:
 		return value{}, fmt.Errorf("it takes a slice of %s", kind(of))
 	}
@@ -197,14 +206,12 @@ var typeTests = map[string]func(value) bool{
 	"float":     value.IsFloat,
 	"number":    func(v value) bool { _, big := bigDigits(v); return big || v.IsNumber() || v.IsBool() },
 	"string":    value.IsString,
-	"mapping":   value.IsDict,
+	"mapping":   isMapping,
 	"sequence":  isSequence,
 	"iterable":  func(v value) bool { return isSequence(v) || isGenerator(v) },
-	"odd":       func(v value) bool { n, _ := integer(v); return n%2 != 0 },
-	"even":      func(v value) bool { n, _ := integer(v); return n%2 == 0 },
 }
 
-func isSequence(v value) bool { return v.IsList() || v.IsDict() || v.IsString() || v.IsUndefined() }
+func isSequence(v value) bool { return v.IsList() || isMapping(v) || v.IsString() || v.IsUndefined() }
 
 // orderings gives the results of [compare] for which each test holds.
 var orderings = map[string][]int{
@@ -219,6 +226,10 @@ func test(args []value, _ keywords) (value, error) {
 	switch name := args[0].AsString(); {
 	case len(args) == 2 && typeTests[name] != nil:
 		holds = typeTests[name](args[1])
+	case len(args) == 2 && (name == "odd" || name == "even"):
+		var remainder value
+		remainder, err = calculate(args[1], "%", jinja.NewInt(2))
+		holds = equal(remainder, jinja.NewBool(name == "odd"))
 	case len(args) != 3:
 		err = unsupported("the test %q", name)
 	case name == "==" || name == "eq" || name == "equalto":

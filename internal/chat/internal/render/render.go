@@ -1,11 +1,11 @@
 // Package render runs a Jinja template as transformers runs it, or refuses it by name.
 //
-// The Jinja library runs the statements and holds the values, but departs from
-// Python without a word: in white space between tags, the printing of None,
+// The Jinja library runs the statements and holds the values, but silently
+// departs from Python: in white space between tags, the printing of None,
 // floats and lists, the precedence of tests, arguments that it ignores, and
 // variables that outlive a loop's pass. So a template is first translated into
 // one in which text, operators, filters and tests are calls of functions of
-// ours, named with two leading underscores. What those lack is an error.
+// ours, named with two leading underscores. What those do not implement is an error.
 package render
 
 import (
@@ -22,6 +22,7 @@ const (
 	maxTokens = 4096      // of one tag
 	maxDepth  = 200       // of blocks, brackets, macro calls and printed values
 	maxSteps  = 1 << 25   // passes of loops, and calls
+	maxItems  = 100_000   // of a range, as in Jinja's sandbox, and of a sum of lists
 	maxText   = 256 << 20 // bytes of one string, and of all that is printed
 )
 

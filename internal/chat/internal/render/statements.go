@@ -8,7 +8,7 @@ import (
 	"github.com/ardanlabs/jinja"
 )
 
-// A translator writes a template again, for the library.
+// A translator rewrites a template into the one that the Jinja library runs.
 type translator struct {
 	out    []string
 	texts  []value
@@ -81,9 +81,7 @@ func (t *translator) statement() {
 		t.open(keyword, "{% if "+t.expression()+" %}")
 	case "elif":
 		t.emit("{%% elif %s %%}", t.expression())
-	case "else":
-		t.emit("{%% else %%}")
-	case "break", "continue":
+	case "else", "break", "continue":
 		t.emit("{%% %s %%}", keyword)
 	case "for":
 		t.loop()
@@ -109,7 +107,7 @@ func (t *translator) open(keyword, opening string, targets ...string) {
 }
 
 // close ends a block. In Jinja, what a body sets is gone when the body ends, so
-// the outer values are saved, and put back at each pass of a loop or after any other block.
+// the outer values are saved, and put back after the block and at each pass of a loop.
 func (t *translator) close(keyword string) {
 	if len(t.blocks) == 0 || t.blocks[len(t.blocks)-1].keyword != keyword {
 		t.fail("unexpected end%s", keyword)
@@ -120,17 +118,17 @@ func (t *translator) close(keyword string) {
 	if keyword != "generation" {
 		t.emit("{%% end%s %%}", keyword)
 	}
+	if keyword == "macro" { // which the library gives a scope of its own
+		return
+	}
 	for _, name := range b.locals {
-		if keyword == "macro" {
-			continue
-		}
 		saved := fmt.Sprintf("__%d%s", b.before, name)
 		t.out[b.before] += "{% set " + saved + " = " + name + " %}"
-		if restore := "{% set " + name + " = " + saved + " %}"; keyword == "for" {
+		restore := "{% set " + name + " = " + saved + " %}"
+		if keyword == "for" {
 			t.out[b.first] += restore
-		} else {
-			t.out = append(t.out, restore)
 		}
+		t.out = append(t.out, restore)
 	}
 	if keyword == "set" {
 		t.assign(b.targets, fmt.Sprint("__body", len(t.blocks)))
@@ -190,6 +188,9 @@ func (t *translator) loop() {
 	t.expect("in")
 	items := "__each(" + t.logical(0) + ")"
 	if t.accept("if") { // which comes first, so that loop.last is the last that passes
+		if slices.Contains(t.tag.tokens, "loop") {
+			t.fail("the variable loop in a loop's condition")
+		}
 		t.emit("{%% set __kept = [] %%}")
 		t.each(targets, items)
 		t.emit("{%% if %s %%}{%% set __none = __kept.append(__item) %%}{%% endif %%}", t.expression())

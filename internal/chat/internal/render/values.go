@@ -10,9 +10,9 @@ import (
 	"github.com/ardanlabs/jinja"
 )
 
-// The library has no tuple, generator or namespace. Each is made of what it has.
+// The Jinja library has no tuple, generator or namespace, so each is made of a type that it has.
 
-// tupleEnd lies past the end of a tuple's items, where a list has nothing.
+// A tuple is a list whose slice holds tupleEnd just past its length, in its spare capacity.
 var tupleEnd = jinja.NewCallable("tuple", nil)
 
 func tuple(items ...value) value {
@@ -41,6 +41,8 @@ func isGenerator(v value) bool { return v.IsCallable() && v.AsCallable().Name ==
 const namespaceKey = "__namespace"
 
 func isNamespace(v value) bool { return v.IsDict() && v.AsDict().Has(namespaceKey) }
+
+func isMapping(v value) bool { return v.IsDict() && !isNamespace(v) }
 
 // kind names a value's type, for an error.
 func kind(v value) string {
@@ -105,7 +107,7 @@ func iterate(v value) ([]value, error) {
 		return nil, nil
 	case v.IsList():
 		return v.AsList().Items, nil
-	case v.IsDict() && !isNamespace(v):
+	case isMapping(v):
 		return stringValues(v.AsDict().Keys), nil
 	case v.IsString():
 		return stringValues(strings.Split(v.AsString(), "")), nil
@@ -124,7 +126,7 @@ func pairs(d *jinja.Dict) []value {
 	return items
 }
 
-// str is Python's, but that an undefined value prints as nothing.
+// str is Python's str, except that an undefined value prints as nothing.
 func str(v value) (string, error) {
 	switch {
 	case v.IsString():
