@@ -9,7 +9,8 @@ import (
 	"github.com/assay/assay/lora/cuda/internal/nvidia"
 )
 
-// A field is one of a span's matrices. These, span and attention mirror the kernels' types.
+// A field is one of the matrices of a span, which is some neighbouring tokens of
+// a sequence. The types field, span and attention mirror those of attention.cu.
 type field int32
 
 const (
@@ -44,7 +45,8 @@ func settings(a device.Attention) attention {
 	}
 }
 
-// A job is the queries of its last span, with the spans whose keys they see.
+// A job is one sequence's part of a launch: the queries of its last span, which
+// see the keys of all its spans. The earlier spans are its prefix.
 type job []span
 
 func (j job) own() *span   { return &j[len(j)-1] }
@@ -66,7 +68,8 @@ func (d *gpu) chain(value, gradient *device.Sequence) job {
 	if gradient != nil {
 		l.gradients = gradient.AppendSpans(l.gradients[:0])
 	}
-	first, position := len(l.chains), 0
+	first := len(l.chains)
+	position := 0
 	for i := range l.values {
 		v := &l.values[i]
 		if v.K.Empty() {
@@ -119,7 +122,7 @@ func (d *gpu) Attention(a device.Attention, sequences []device.Sequence) {
 	case !slices.ContainsFunc(jobs, func(j job) bool { return j.queries() > 1 }):
 		d.attendOne(a, jobs)
 	default:
-		for _, b := range d.bundles(a, jobs) {
+		for _, b := range d.batches(a, jobs) {
 			b.forward()
 		}
 	}
@@ -128,19 +131,19 @@ func (d *gpu) Attention(a device.Attention, sequences []device.Sequence) {
 // attendOne serves generation, where packing the KV cache would be most of the work.
 func (d *gpu) attendOne(a device.Attention, jobs []job) {
 	const team = 4 * warp
-	weights := d.temporary(scoresSlot, len(jobs)*a.Heads, most(jobs, job.keys), device.Float32)
+	weights := d.temporary(scoresSlot, len(jobs)*a.Heads, largest(jobs, job.keys), device.Float32)
 	grid := nvidia.Grid{Blocks: [2]int{weights.Rows, 1}, Threads: [2]int{team, 1}}
 	d.launch("attend_one", grid, d.out(weights), d.stageJobs(jobs), settings(a))
 }
 
-func most[T any](items []T, size func(T) int) (n int) {
+func largest[T any](items []T, size func(T) int) (n int) {
 	for _, item := range items {
 		n = max(n, size(item))
 	}
 	return n
 }
 
-// AttentionBackward implements [device.Device]. Each span's queries are a job to themselves.
+// AttentionBackward implements [device.Device]. Each span's queries are a job of their own.
 func (d *gpu) AttentionBackward(a device.Attention, sequences, gradients []device.Sequence) {
 	d.lists.chains = d.lists.chains[:0]
 	var jobs []job
@@ -153,7 +156,7 @@ func (d *gpu) AttentionBackward(a device.Attention, sequences, gradients []devic
 		}
 	}
 	width := d.fusedWidth(a, jobs)
-	for _, b := range d.bundles(a, jobs) {
+	for _, b := range d.batches(a, jobs) {
 		if width > 0 {
 			b.fusedBackward(width)
 		} else {

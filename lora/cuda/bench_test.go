@@ -32,7 +32,7 @@ func BenchmarkModelled(b *testing.B) {
 	d := openStandIn(b, m)
 	const h100 = 80 << 30
 	m.SetMemory(h100)
-	d.activationBytes, d.totalBytes = mostActivationBytes, h100
+	d.activationBytes, d.totalBytes = maxActivationBytes, h100
 	d.freeSlots()
 	m.CountOnly()
 	for _, w := range workloads(b, d, emptyQwen3(b)) {

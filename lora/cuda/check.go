@@ -18,11 +18,11 @@ func check(d device.Device) error {
 		return err
 	}
 	for _, dtype := range d.Precisions() {
+		precision, tolerance := "fp32", 5e-5 // TF32's error is ten times that
+		if dtype == device.BFloat16 {
+			precision, tolerance = "bf16", bf16Tolerance
+		}
 		for _, op := range operations {
-			precision, tolerance := "fp32", 5e-5 // TF32's error is ten times that
-			if dtype == device.BFloat16 {
-				precision, tolerance = "bf16", bf16Tolerance
-			}
 			got, err := results(d, dtype, op.run)
 			if err != nil {
 				return fmt.Errorf("checking %s in %s: %w", op.name, precision, err)
@@ -109,8 +109,9 @@ func (t *trial) span(a device.Attention, n int) device.Span {
 
 // sample adds the tokens to the results.
 func (t *trial) sample(s device.Sampling) {
-	logits, tokens := t.floats(2, 70), make([]int, 2)
-	t.matrices = t.matrices[:len(t.matrices)-1]                  // it is overwritten
+	logits := t.floats(2, 70)
+	t.matrices = t.matrices[:len(t.matrices)-1] // sampling overwrites the logits
+	tokens := make([]int, 2)
 	if t.Sample(tokens, logits, s, []float64{0.3, 0.8}) == nil { // or Sync returns the error
 		t.Upload(t.floats(1, 2), convert[float32](tokens))
 	}

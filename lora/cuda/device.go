@@ -18,9 +18,10 @@ type gpu struct {
 	err  error // the first failure since the last Sync
 
 	buffers map[*buffer]bool // all that are live
-	slots   [slots]*buffer
+	slots   [slots]*buffer   // scratch memory
 	lists   lists
 
+	// The last float32 matrix that a product took in bf16, kept for the next product on it.
 	rounded     device.Rounded
 	roundedCopy device.Matrix
 
@@ -29,13 +30,13 @@ type gpu struct {
 
 	activationBytes, totalBytes int64
 
-	fused []int // the widths for which attention is fused
+	fused []int // the padded sizes of head for which attention is fused
 
 	times map[string]time.Duration // by kernel, if a benchmark wants them
 }
 
-// mostActivationBytes keeps a model of four billion parameters within 24 GB on a card of any size.
-const mostActivationBytes = 10 << 30
+// maxActivationBytes keeps a model of four billion parameters within 24 GB on a card of any size.
+const maxActivationBytes = 10 << 30
 
 var errClosed = errors.New("cuda: the device is closed")
 
@@ -60,7 +61,7 @@ func openFused(search nvidia.Search) (*gpu, error) {
 	return d, nil
 }
 
-// open opens one whose attention is tiled.
+// open opens a device whose attention is tiled.
 func open(search nvidia.Search) (*gpu, error) {
 	card, err := nvidia.Open(search, source)
 	if err != nil {
@@ -75,7 +76,8 @@ func open(search nvidia.Search) (*gpu, error) {
 		return nil, errors.Join(fmt.Errorf("%s: %w", card.Name, err), d.Close())
 	}
 	// The weights are yet to come, so they get the larger share.
-	d.activationBytes, d.totalBytes = min(free*2/5, mostActivationBytes), total
+	d.activationBytes = min(free*2/5, maxActivationBytes)
+	d.totalBytes = total
 	return d, nil
 }
 

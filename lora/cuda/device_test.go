@@ -65,14 +65,14 @@ func TestRowsAsWideAsARealModelsAgreeWithTheCPU(t *testing.T) {
 	})
 }
 
-func TestBundledAttentionAgreesWithTheCPU(t *testing.T) {
+func TestBatchedAttentionAgreesWithTheCPU(t *testing.T) {
 	onEachGPU(t, func(t *testing.T, d *gpu) {
 		for _, causal := range []bool{true, false} {
 			agreesWithCPU(t, d, func(t *trial) {
 				a := device.Attention{Heads: 2, KVHeads: 1, HeadDim: 8, Scale: 0.3, Causal: causal, Precision: t.dtype}
 				prefix, dPrefix := t.span(a, 30), t.span(a, 30)
 				var sequences, gradients []device.Sequence
-				// More than a bundle holds, and two that take several tiles.
+				// More than a batch holds, and two that take several tiles.
 				for _, n := range append([]int{520, 400}, slices.Repeat([]int{1, 9, 4}, 7)...) {
 					s, g := device.Sequence{Own: t.span(a, n)}, device.Sequence{Own: t.span(a, n)}
 					if n != 9 {
@@ -87,7 +87,7 @@ func TestBundledAttentionAgreesWithTheCPU(t *testing.T) {
 	})
 }
 
-func TestOnlySequencesOfLikeSizeShareABundle(t *testing.T) {
+func TestOnlySequencesOfLikeSizeShareABatch(t *testing.T) {
 	for _, c := range []struct{ lengths, want []int }{
 		{[]int{80, 100, 90, 70}, []int{4}},
 		{[]int{300, 1500, 290}, []int{1, 2}},
@@ -99,7 +99,7 @@ func TestOnlySequencesOfLikeSizeShareABundle(t *testing.T) {
 			jobs = append(jobs, job{{of: [fields]matrix{fieldQ: {rows: int32(n)}, fieldK: {rows: int32(n)}}}})
 		}
 		var got []int
-		for _, b := range new(gpu).bundles(device.Attention{}, jobs) {
+		for _, b := range new(gpu).batches(device.Attention{}, jobs) {
 			got = append(got, len(b.jobs))
 		}
 		assert.Equal(t, c.want, got, "%v", c.lengths)

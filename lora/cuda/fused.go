@@ -17,9 +17,9 @@ var fusedWidths = []int{64, 128, 256}
 // These mirror the kernels' constants.
 const (
 	fusedThreads = 128
-	keptRows     = 64
+	keptRows     = 64  // that a block holds in shared memory
 	queryRows    = 32  // that stream past the keys, going backward
-	mostColumns  = 128 // of dK and dV in one block
+	maxColumns   = 128 // of dK and dV in one block
 )
 
 func keyRows(width int) int {
@@ -58,18 +58,19 @@ func (d *gpu) launchFused(kernel string, width, matrices, rows, sharedRows int, 
 }
 
 func (d *gpu) fusedForward(a device.Attention, jobs []job, width int) {
-	rows := most(jobs, job.queries) * a.Heads / a.KVHeads
+	rows := largest(jobs, job.queries) * a.Heads / a.KVHeads
 	d.launchFused("attend", width, len(jobs)*a.KVHeads, rows, keptRows+2*keyRows(width), d.stageJobs(jobs), settings(a))
 }
 
 // fusedBackward finds each job's share of dK and dV, and then adds those in order.
-func (b bundle) fusedBackward(width int) {
-	spans, a := b.stageJobs(b.jobs), settings(b.Attention)
+func (b batch) fusedBackward(width int) {
+	spans := b.stageJobs(b.jobs)
+	a := settings(b.Attention)
 	means := b.out(b.temporary(scoresSlot, len(b.jobs)*b.queries, b.Heads, device.Float32))
 	dK, dV := b.keyShaped(dKSlot, device.Float32), b.keyShaped(dVSlot, device.Float32)
 	b.launchFused("attend_dq", width, b.matrices(), b.queries*b.group(), 2*keptRows+2*keyRows(width),
 		means, int32(b.queries), spans, a)
-	b.launchFused("attend_dkv", width, b.matrices()*ceilDiv(width, mostColumns), b.keys, 2*keptRows+2*queryRows,
+	b.launchFused("attend_dkv", width, b.matrices()*ceilDiv(width, maxColumns), b.keys, 2*keptRows+2*queryRows,
 		dK.matrix, dV.matrix, int32(b.keys), means, int32(b.queries), spans, a)
 	b.unpack(dK, spans, fieldDK)
 	b.unpack(dV, spans, fieldDV)

@@ -21,13 +21,13 @@ func (d *gpu) Logits(y, x device.Matrix, head device.Head) {
 
 // Sample implements [device.Device]. Only the tokens leave the card.
 func (d *gpu) Sample(tokens []int, logits device.Matrix, s device.Sampling, uniforms []float64) error {
-	var coolness float32
+	var inverseTemperature float32
 	if s.Temperature > 0 {
-		coolness = float32(min(max(1/s.Temperature, 1e-30), math.MaxFloat32))
+		inverseTemperature = float32(min(max(1/s.Temperature, 1e-30), math.MaxFloat32))
 	}
 	chosen := d.temporary(scoresSlot, logits.Rows, 1, device.Float32)
 	d.launch("sample", eachRow(logits.Rows, logits.Cols), d.out(chosen), d.out(logits), stage(d, listSlot, convert[float32](uniforms)),
-		coolness, int32(min(s.TopK, logits.Cols)), float32(cmp.Or(s.TopP, 1)), int32(bits.Len(uint(logits.Cols))))
+		inverseTemperature, int32(min(s.TopK, logits.Cols)), float32(cmp.Or(s.TopP, 1)), int32(bits.Len(uint(logits.Cols))))
 	values := make([]float32, logits.Rows)
 	err := d.Download(values, chosen)
 	copy(tokens, convert[int](values))
@@ -60,7 +60,7 @@ func (d *gpu) LogProbs(logProbs, dx, x device.Matrix, head device.Head, targets 
 		d.launch("cross_entropy", eachRow(rows, vocabulary), d.out(logProbs.Slice(first, rows)), p, targetTerm,
 			d.in(logits), table, stage(d, listSlot, convert[int32](targets[first:end])), head.SoftCap, temperatures)
 		if !dx.Empty() {
-			d.multiplyInBlocks(d.out(terms.Slice(rows, rows)).factor(), p.factor(), table.factor(), sumLength(table))
+			d.multiplyInBlocks(d.out(terms.Slice(rows, rows)).operand(), p.operand(), table.operand(), sumLength(table))
 			d.launch("sum_blocks", eachValue(rows, dx.Cols), d.out(dx.Slice(first, rows)), d.in(terms))
 		}
 	}
@@ -77,7 +77,7 @@ func sumLength(table matrix) int {
 
 // multiplyInBlocks computes a b as one product for each block of a's columns.
 // The first goes to c, and each of the others under the one before.
-func (d *gpu) multiplyInBlocks(c, a, b nvidia.Factor, block int) {
+func (d *gpu) multiplyInBlocks(c, a, b nvidia.Operand, block int) {
 	blocks := a.Cols / block
 	if rest := a.Cols % block; rest > 0 {
 		d.multiply(c.Slice(blocks*c.Rows, c.Rows), a.Columns(blocks*block, rest), b.Slice(blocks*block, rest), 1, device.Set)

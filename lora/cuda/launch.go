@@ -49,7 +49,8 @@ func (d *gpu) in(m device.Matrix) matrix {
 	return matrix{b.address + nvidia.Address(m.Offset*m.DType.Size()), int32(m.Rows), int32(m.Cols), int32(m.Stride), flag(m.DType == device.BFloat16)}
 }
 
-// out returns a matrix for a kernel to write. Every write must come through here.
+// out returns a matrix for a kernel to write. Every write must come through
+// here, since it outdates any copy in bf16.
 func (d *gpu) out(m device.Matrix) matrix {
 	d.rounded.Forget(m)
 	return d.in(m)
@@ -120,26 +121,29 @@ func eachValue(rows, cols int) nvidia.Grid {
 	return nvidia.Grid{Blocks: [2]int{ceilDiv(threads, block), 1}, Threads: [2]int{block, 1}}
 }
 
-// launchEach launches a kernel that takes a list, and the values of one matrix of each item.
+// launchEach launches a kernel on a list of items, with threads for the values of the matrix of(item).
 func launchEach[T any](d *gpu, kernel string, items []T, of func(T) matrix, arg any) {
 	for items := range slices.Chunk(items, maxBlocksY) {
-		grid := eachValue(most(items, func(item T) int { return int(of(item).rows) * ceilDiv(int(of(item).cols), 8) }), 8)
+		threads := largest(items, func(item T) int { return int(of(item).rows) * ceilDiv(int(of(item).cols), 8) })
+		grid := eachValue(threads, 8)
 		grid.Blocks[1] = len(items)
 		d.launch(kernel, grid, stage(d, listSlot, items), arg)
 	}
 }
 
-// eachRow is the grid for a kernel that gives each row a team.
+// eachRow is the grid for a kernel that gives each row a team: the threads,
+// a warp or a whole block, that share its columns.
 func eachRow(rows, cols int) nvidia.Grid {
 	const perThread = 16
-	team, teams := powerOfTwo(ceilDiv(cols, perThread), warp, maxThreads), 1
+	team := powerOfTwo(ceilDiv(cols, perThread), warp, maxThreads)
+	teams := 1
 	if team == warp {
 		teams = 4 // or a multiprocessor would run out of blocks before it ran out of threads
 	}
 	return nvidia.Grid{Blocks: [2]int{ceilDiv(rows, teams), 1}, Threads: [2]int{team, teams}}
 }
 
-// powerOfTwo returns the first one from least on that reaches n or most.
+// powerOfTwo returns the first power of two, from least on, that reaches n or most.
 func powerOfTwo(n, least, most int) int {
 	for least < min(n, most) {
 		least *= 2

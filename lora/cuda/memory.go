@@ -36,8 +36,10 @@ func (d *gpu) alloc(n int, dtype device.DType) *buffer {
 	if errors.Is(err, nvidia.ErrOutOfMemory) {
 		err = d.outOfMemory(b.bytes)
 	}
-	if d.fail(err); err == nil {
-		b.address, d.buffers[b] = address, true
+	d.fail(err)
+	if err == nil {
+		b.address = address
+		d.buffers[b] = true
 	}
 	return b
 }
@@ -98,8 +100,8 @@ func (d *gpu) Free(b device.Buffer) {
 	}
 }
 
-// A slot is memory that operations use in turn for one kind of temporary. It
-// only grows, so a steady run allocates nothing.
+// A slot is scratch memory that operations use in turn for one kind of
+// temporary. It only grows, so a steady run allocates nothing.
 type slot int
 
 const (
@@ -133,11 +135,13 @@ func (d *gpu) freeSlots() {
 	for _, b := range d.slots {
 		d.release(b)
 	}
-	d.slots, d.rounded = [slots]*buffer{}, device.Rounded{}
+	clear(d.slots[:])
+	d.rounded = device.Rounded{}
 }
 
-// staged calls move for pieces of m, each with its first value's index and a
-// dense matrix of its shape in the host's type. If m is such a one, it is the one piece, and its own stage.
+// staged cuts m into pieces for a transfer, which needs dense values of the host's
+// type. It calls move with each piece, a staging matrix of that shape, and the index
+// of the piece's first value. If m is dense and of that type, it is its own stage.
 func (d *gpu) staged(m device.Matrix, dtype device.DType, move func(piece, stage device.Matrix, at int)) {
 	switch {
 	case m.Empty():

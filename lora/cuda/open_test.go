@@ -153,21 +153,21 @@ func TestTheStandInCatchesBrokenRules(t *testing.T) {
 	m := newMachine(t)
 	d := openStandIn(t, m)
 	x, y, z := device.NewMatrix(d, 4, 8, nil), device.NewMatrix(d, 4, 8, nil), device.NewMatrix(d, 8, 8, nil)
-	product := func(change func(a *nvidia.Factor)) func() {
+	product := func(change func(a *nvidia.Operand)) func() {
 		return func() {
-			a := d.in(x).factor()
+			a := d.in(x).operand()
 			change(&a)
-			d.multiply(d.in(y).factor(), a, d.in(z).factor(), 1, device.Set)
+			d.multiply(d.in(y).operand(), a, d.in(z).operand(), 1, device.Set)
 		}
 	}
 	for _, c := range []struct {
 		want    string
 		mistake func()
 	}{
-		{"b.valid()", product(func(a *nvidia.Factor) { a.Stride = 7 })},
-		{"b.valid()", product(func(a *nvidia.Factor) { a.Stride = 9 })},
-		{"a.type == b.type", product(func(a *nvidia.Factor) { a.BFloat16 = true })},
-		{"c.apartFrom", product(func(a *nvidia.Factor) { a.Address = d.in(y).address })},
+		{"b.valid()", product(func(a *nvidia.Operand) { a.Stride = 7 })},
+		{"b.valid()", product(func(a *nvidia.Operand) { a.Stride = 9 })},
+		{"a.type == b.type", product(func(a *nvidia.Operand) { a.BFloat16 = true })},
+		{"c.apartFrom", product(func(a *nvidia.Operand) { a.Address = d.in(y).address })},
 		{"outside its allocation", func() { d.Zero(x.Slice(1, 4)) }},
 		{"row < rows", func() { d.Copy(z, x, device.Set) }},
 		{"1 parameters got 2 arguments", func() { d.launch("zero", eachValue(4, 8), d.in(x), true) }},

@@ -14,11 +14,12 @@ func (d *gpu) Embed(y device.Matrix, w device.Weight, ids []int, mode device.Mod
 	d.launch("embed", eachValue(y.Rows, y.Cols), d.out(y), d.in(w.(weight).Matrix), stage(d, listSlot, convert[int32](ids)), mode)
 }
 
+// eachRun is the grid for a norm, which takes each run of its weight's length as a row.
 func eachRun(x device.Matrix, n device.Norm) nvidia.Grid {
 	return eachRow(x.Rows*(x.Cols/n.Weight.Cols), n.Weight.Cols)
 }
 
-// eachHead is the grid for a norm with angles, which gives each run some lanes.
+// eachHead is the grid for a norm with angles, which gives each head some lanes of a warp.
 func eachHead(x device.Matrix, n device.Norm) (grid nvidia.Grid, lanes int32) {
 	count := powerOfTwo(ceilDiv(n.Weight.Cols/2, 8), 1, warp)
 	return eachValue(x.Rows*(x.Cols/n.Weight.Cols), 8*count), int32(count)

@@ -16,7 +16,7 @@ struct Span {
 };
 
 struct Attention {
-	int kvHeads, group, headDim; // so many heads share each head of keys
+	int kvHeads, group, headDim; // group query heads share each KV head
 	int causal, window;
 	float scale, limit;
 
@@ -43,7 +43,7 @@ INLINE Row find(List<Span> spans, int job, Field field, int index) {
 }
 
 // A packed matrix has the rows [jobs, kvHeads, length], each with the columns of
-// the heads that share one head of keys. pack pads each job with zeros.
+// the heads that share one KV head. pack pads each job with zeros.
 KERNEL(pack)(Matrix packed, List<Span> spans, Field field, int kvHeads, int length) {
 	PLACE(row, col, packed.rows, packed.cols);
 	Row from = find(spans, row / length / kvHeads, field, row % length);

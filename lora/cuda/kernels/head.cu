@@ -1,12 +1,12 @@
 // The kernels that take a row of logits.
 
-// coolness is 1 / temperature. The list may be empty.
-INLINE float coolness(List<float> temperatures, int row) { return temperatures.count ? 1 / temperatures[row] : 1; }
+// An empty list stands for temperatures of 1.
+INLINE float inverseTemperature(List<float> temperatures, int row) { return temperatures.count ? 1 / temperatures[row] : 1; }
 
 KERNEL(finish_logits)(Matrix logits, float limit, List<float> temperatures) {
 	PLACE(row, col, logits.rows, logits.cols);
-	float cool = coolness(temperatures, row);
-	logits.store(row, col, map([=](float z) { return cool * softCap(z, limit).value; }, logits.load(row, col)));
+	float invT = inverseTemperature(temperatures, row);
+	logits.store(row, col, map([=](float z) { return invT * softCap(z, limit).value; }, logits.load(row, col)));
 }
 
 // cross_entropy gives each token a team. With s the slope of a logit, the gradient is
@@ -19,14 +19,14 @@ KERNEL(cross_entropy)(Matrix logProbs, Matrix p, Matrix dx, Matrix raw, Matrix w
 	int row = teamRow();
 	if (row >= raw.rows) return;
 	int target = targets[row];
-	float cool = coolness(temperatures, row);
+	float invT = inverseTemperature(temperatures, row);
 	auto isOther = [&](int v) { return v != target && v < raw.cols; };
 	Sloped chosen = softCap(raw.get(row, target), limit);
 
 	// Each thread sums relative to the largest logit that it has seen, so one reading finds both.
-	float own = cool * chosen.value, others = 0;
+	float own = invT * chosen.value, others = 0;
 	TEAM_EIGHTS(col, raw.cols) {
-		Eight z = map([=](float v) { return cool * softCap(v, limit).value; }, raw.load(row, col));
+		Eight z = map([=](float v) { return invT * softCap(v, limit).value; }, raw.load(row, col));
 		float before = own;
 		UNROLLED(i, 8) if (isOther(col + i)) own = fmaxf(own, z.of[i]);
 		UNROLLED(i, 8) z.of[i] = isOther(col + i) ? expf(z.of[i] - own) : 0.0f;
@@ -34,16 +34,16 @@ KERNEL(cross_entropy)(Matrix logProbs, Matrix p, Matrix dx, Matrix raw, Matrix w
 	}
 	float top = reduce(own, Larger());
 	others = reduce(others * expf(own - top), Plus());
-	float gap = cool * chosen.value - top, all = others + expf(gap);
+	float gap = invT * chosen.value - top, all = others + expf(gap);
 	if (threadIdx.x == 0) logProbs.set(row, 0, gap == 0 ? -log1pf(others) : gap - logf(all));
 	if (dx.rows == 0) return;
 
-	float share = cool / all;
+	float share = invT / all;
 	TEAM_EIGHTS(col, raw.cols) {
 		Eight e = raw.load(row, col);
 		UNROLLED(i, 8) {
 			Sloped z = softCap(e.of[i], limit);
-			e.of[i] = isOther(col + i) ? expf(cool * z.value - top) * z.slope * share : 0.0f;
+			e.of[i] = isOther(col + i) ? expf(invT * z.value - top) * z.slope * share : 0.0f;
 		}
 		p.store(row, col, e);
 	}
@@ -63,7 +63,7 @@ template <class Enough> INLINE Rank highest(int bits, Enough enough) {
 
 // sample gives each row a team, and finds its cuts by bisection, which needs no
 // sorting. A token has at most tokenBits bits. The logits become weights of at most 1.
-KERNEL(sample)(Matrix tokens, Matrix logits, List<float> uniforms, float cool, int topK, float topP, int tokenBits) {
+KERNEL(sample)(Matrix tokens, Matrix logits, List<float> uniforms, float invT, int topK, float topP, int tokenBits) {
 	int row = teamRow(), n = logits.cols;
 	if (row >= logits.rows) return;
 	auto choose = [&](float token) {
@@ -71,8 +71,8 @@ KERNEL(sample)(Matrix tokens, Matrix logits, List<float> uniforms, float cool, i
 	};
 	if (teamSum(n, [&](int v) { return 0 * logits.get(row, v); }) != 0) return choose(-1);
 	float top = teamMax(n, [&](int v) { return logits.get(row, v); });
-	if (cool == 0) return choose(-teamMax(n, [&](int v) { return logits.get(row, v) == top ? -(float)v : lowest; }));
-	TEAM_EIGHTS(col, n) logits.store(row, col, map([=](float z) { return expf((z - top) * cool); }, logits.load(row, col)));
+	if (invT == 0) return choose(-teamMax(n, [&](int v) { return logits.get(row, v) == top ? -(float)v : lowest; }));
+	TEAM_EIGHTS(col, n) logits.store(row, col, map([=](float z) { return expf((z - top) * invT); }, logits.load(row, col)));
 
 	// A token outranks the lighter ones, and its equals that come later.
 	auto sum = [&](Rank least, int end, bool count) {

@@ -7,8 +7,8 @@ import "C"
 
 import "fmt"
 
-// A Factor is a row-major matrix in a product, or the first of several.
-type Factor struct {
+// An Operand is a row-major matrix in a product, or the first of several.
+type Operand struct {
 	Address    Address
 	Rows, Cols int // as stored
 	Stride     int // values from one row to the next
@@ -18,36 +18,36 @@ type Factor struct {
 }
 
 // T returns the transpose.
-func (f Factor) T() Factor {
-	f.Transposed = !f.Transposed
-	return f
+func (m Operand) T() Operand {
+	m.Transposed = !m.Transposed
+	return m
 }
 
 // Slice returns n of the stored rows, from the given one on.
-func (f Factor) Slice(row, n int) Factor {
-	f.Address, f.Rows = f.at(row*f.Stride), n
-	return f
+func (m Operand) Slice(row, n int) Operand {
+	m.Address, m.Rows = m.at(row*m.Stride), n
+	return m
 }
 
 // Columns returns n of the stored columns, from the given one on.
-func (f Factor) Columns(col, n int) Factor {
-	f.Address, f.Cols = f.at(col), n
-	return f
+func (m Operand) Columns(col, n int) Operand {
+	m.Address, m.Cols = m.at(col), n
+	return m
 }
 
-func (f Factor) at(index int) Address {
-	if f.BFloat16 {
-		return f.Address + 2*Address(index)
+func (m Operand) at(index int) Address {
+	if m.BFloat16 {
+		return m.Address + 2*Address(index)
 	}
-	return f.Address + 4*Address(index)
+	return m.Address + 4*Address(index)
 }
 
-func (f Factor) toC() C.factor {
-	c := C.factor{address: C.CUdeviceptr(f.Address), dtype: C.CUDA_R_32F, op: C.CUBLAS_OP_N, ld: C.int(f.Stride), step: C.longlong(f.Step)}
-	if f.BFloat16 {
+func (m Operand) toC() C.factor {
+	c := C.factor{address: C.CUdeviceptr(m.Address), dtype: C.CUDA_R_32F, op: C.CUBLAS_OP_N, ld: C.int(m.Stride), step: C.longlong(m.Step)}
+	if m.BFloat16 {
 		c.dtype = C.CUDA_R_16BF
 	}
-	if f.Transposed {
+	if m.Transposed {
 		c.op = C.CUBLAS_OP_T
 	}
 	return c
@@ -55,7 +55,7 @@ func (f Factor) toC() C.factor {
 
 // Multiply queues count products c = a b, or with add, c += a b. Both a and b
 // are bf16 or float32. The sums are float32, and c is that or of their type.
-func (g *GPU) Multiply(c, a, b Factor, count int, add bool) error {
+func (g *GPU) Multiply(c, a, b Operand, count int, add bool) error {
 	depth := a.Cols
 	if a.Transposed {
 		depth = a.Rows

@@ -80,7 +80,9 @@ func (g *GPU) identify() (versions []int, err error) {
 	); err != nil {
 		return nil, err
 	}
-	g.device, g.Name, g.Capability = device, C.GoString(&name[0]), int(10*major+minor)
+	g.device = device
+	g.Name = C.GoString(&name[0])
+	g.Capability = int(10*major + minor)
 	const oldestFor13 = 75
 	switch {
 	case version < 12000:
@@ -212,7 +214,8 @@ func (g *GPU) Launch(name string, grid Grid, args ...any) error {
 		value := reflect.ValueOf(arg)
 		words := g.arguments.words[word : word+int(value.Type().Size()+7)/8]
 		reflect.NewAt(value.Type(), unsafe.Pointer(&words[0])).Elem().Set(value)
-		g.arguments.starts[i], word = C.int(word), word+len(words)
+		g.arguments.starts[i] = C.int(word)
+		word += len(words)
 	}
 	g.arguments.count = C.int(len(args))
 	err := g.do(func() error {

@@ -19,7 +19,7 @@ import (
 	"unsafe"
 )
 
-// A library has a range of the functions in a table.
+// A library is one of the three. Its functions take a range of slots in the table of calls.h.
 type library struct {
 	title      string
 	name       string // of its file, before the version
@@ -33,6 +33,7 @@ var (
 	nvrtc  = library{"NVRTC", "libnvrtc.so", "libnvrtc-builtins.so", C.slot_nvrtcGetErrorString, C.slots}
 )
 
+// newTable also serves the tests, which cannot name a C type.
 func newTable() *C.table { return new(C.table) }
 
 // bind fills the library's slots from a file.
@@ -43,7 +44,8 @@ func (l library) bind(t *C.table, path string) error {
 	}
 	for slot := l.first; slot < l.end; slot++ {
 		name := C.symbol(C.int(slot))
-		if t.at[slot] = C.uintptr_t(uintptr(C.dlsym(handle, name))); t.at[slot] == 0 {
+		t.at[slot] = C.uintptr_t(uintptr(C.dlsym(handle, name)))
+		if t.at[slot] == 0 {
 			return fmt.Errorf("%s has no %s", path, C.GoString(name))
 		}
 	}

@@ -3,7 +3,7 @@
 // Package standin builds, for tests only, a library with the interface of
 // NVIDIA's driver, cuBLAS and NVRTC. It runs the real kernels' source on the
 // host, and fails the test that breaks a rule of those libraries. It reports no
-// GPU to a process that has not armed it through this package.
+// GPU unless a test has switched it on ("armed" it) through this package.
 package standin
 
 /*
