@@ -100,7 +100,8 @@ func New(layers []Layer, opts Options) (*Adapter, error) {
 func (f *Factors) startingValues(seed int64, index int) (a0, b0 []float32) {
 	rng := randn.New(seed*100003 + int64(index))
 	draw := func(rows, cols int) []float32 {
-		values, scale := rng.Normal(rows*cols), float32(math.Sqrt(float64(cols)))
+		values := rng.Normal(rows * cols)
+		scale := float32(math.Sqrt(float64(cols)))
 		for i := range values {
 			values[i] /= scale
 		}

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strings"
 
 	"gonum.org/v1/gonum/stat"
 
 	"github.com/assay/assay/checkpoint"
+	"github.com/assay/assay/internal/finite"
 )
 
 // Save writes the adapter as a safetensors file, with the tensors A/<layer>,
@@ -32,8 +34,8 @@ func (a *Adapter) Save(path string) error {
 }
 
 // Load reads an adapter for a model with these layers, given in the model's own
-// order. In a model of numbered blocks, it may leave out whole kinds of layer,
-// such as every k_proj, and whole blocks.
+// order. In a model of numbered transformer blocks, it may leave out whole kinds
+// of layer, such as every k_proj, and whole blocks.
 //
 // A tensor that matches no layer is an [ErrMismatch]. So is any other gap, and
 // an adapter on the first blocks alone, which is what a shallower model's looks
@@ -57,11 +59,7 @@ func Load(path string, layers []Layer) (*Adapter, error) {
 	for _, layer := range covered(layers, file.Tensors()) {
 		a.Layers = append(a.Layers, Factors{Layer: layer, Rank: cmp.Or(ranks[layer.Name], info.Rank)})
 	}
-	tensors, err := a.match(file.Tensors())
-	for i := 0; err == nil && i < len(a.Layers); i++ {
-		err = a.Layers[i].read(tensors, info.Seed, i)
-	}
-	if err != nil {
+	if err := a.read(file.Tensors()); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return a, nil
@@ -72,20 +70,21 @@ func covered(layers []Layer, tensors []checkpoint.Tensor) []Layer {
 	kinds, blocks := map[string]bool{}, map[string]bool{}
 	for _, t := range tensors {
 		_, name, _ := strings.Cut(t.Name, "/")
-		kind, block := place(name)
+		kind, block := kindAndBlock(name)
 		kinds[kind] = true
 		blocks[block] = true
 	}
-	// A block that is adapted after one that is not shows that blocks were chosen.
+	// If an adapted block follows one that is not, the adapter is on chosen blocks,
+	// rather than for a shallower model.
 	skipped, chosen := false, false
 	for _, l := range layers {
-		if _, block := place(l.Name); block != "" {
+		if _, block := kindAndBlock(l.Name); block != "" {
 			skipped = skipped || !blocks[block]
 			chosen = chosen || skipped && blocks[block]
 		}
 	}
 	kept := slices.DeleteFunc(slices.Clone(layers), func(l Layer) bool {
-		kind, block := place(l.Name)
+		kind, block := kindAndBlock(l.Name)
 		return block != "" && (!kinds[kind] || chosen && !blocks[block])
 	})
 	if len(kept) == 0 {
@@ -94,9 +93,12 @@ func covered(layers []Layer, tensors []checkpoint.Tensor) []Layer {
 	return kept
 }
 
-// place splits "model.layers.7.mlp.up_proj" into its kind, which is the name
-// without the 7, and its block, "7". A layer that is in no block has "".
-func place(layer string) (kind, block string) {
+// blockIndex finds the 7 of "model.layers.7.mlp.up_proj".
+var blockIndex = regexp.MustCompile(`\.(\d+)\.`)
+
+// kindAndBlock splits "model.layers.7.mlp.up_proj" into its kind, which is the
+// name without the 7, and its transformer block, "7". A layer in none has "".
+func kindAndBlock(layer string) (kind, block string) {
 	at := blockIndex.FindStringSubmatchIndex(layer)
 	if at == nil {
 		return layer, ""
@@ -104,23 +106,24 @@ func place(layer string) (kind, block string) {
 	return layer[:at[2]] + layer[at[3]:], layer[at[2]:at[3]]
 }
 
-// match checks all the names and shapes before any value is read.
-func (a *Adapter) match(stored []checkpoint.Tensor) (map[string]checkpoint.Tensor, error) {
-	tensors, wanted := map[string]checkpoint.Tensor{}, map[string]bool{}
+// read fills the layers' factors, once it has checked all the names and shapes.
+func (a *Adapter) read(stored []checkpoint.Tensor) error {
+	tensors := map[string]checkpoint.Tensor{}
 	for _, t := range stored {
 		tensors[t.Name] = t
 	}
-	var missing error
+	wanted := map[string]bool{}
+	var missing error // reported last, since a stray tensor says more about the cause
 	for _, f := range a.Layers {
 		if err := checkRank(f.Rank); err != nil {
-			return nil, fmt.Errorf("layer %s: %w", f.Name, err)
+			return fmt.Errorf("layer %s: %w", f.Name, err)
 		}
 		for _, m := range f.matrices() {
 			name := m.name + "/" + f.Name
 			wanted[name] = true
 			switch t, ok := tensors[name]; {
 			case ok && !slices.Equal(t.Shape, []int{m.rows, m.cols}):
-				return nil, fmt.Errorf("%w, or its lora_r is wrong: %s has shape %v, and this layer at rank %d needs [%d %d]",
+				return fmt.Errorf("%w, or its lora_r is wrong: %s has shape %v, and this layer at rank %d needs [%d %d]",
 					ErrMismatch, name, t.Shape, f.Rank, m.rows, m.cols)
 			case !ok && !strings.HasSuffix(m.name, "0") && missing == nil:
 				missing = fmt.Errorf("%w: it has no tensor %s", ErrMismatch, name)
@@ -129,10 +132,18 @@ func (a *Adapter) match(stored []checkpoint.Tensor) (map[string]checkpoint.Tenso
 	}
 	for _, t := range stored {
 		if !wanted[t.Name] {
-			return nil, fmt.Errorf("%w: tensor %q matches no layer (they are named like %s)", ErrMismatch, t.Name, a.Layers[0].Name)
+			return fmt.Errorf("%w: tensor %q matches no layer (they are named like %s)", ErrMismatch, t.Name, a.Layers[0].Name)
 		}
 	}
-	return tensors, missing
+	if missing != nil {
+		return missing
+	}
+	for i := range a.Layers {
+		if err := a.Layers[i].read(tensors, a.Info.Seed, i); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (f *Factors) read(tensors map[string]checkpoint.Tensor, seed int64, index int) (err error) {
@@ -144,7 +155,7 @@ func (f *Factors) read(tensors map[string]checkpoint.Tensor, seed int64, index i
 		if *m.values, err = t.Float32s(); err != nil {
 			return err
 		}
-		if slices.ContainsFunc(*m.values, func(v float32) bool { return v-v != 0 }) {
+		if !finite.All(*m.values) {
 			return fmt.Errorf("tensor %s holds NaN or infinity", t.Name)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -12,10 +11,11 @@ import (
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/internal/finite"
 	"github.com/assay/assay/internal/jsonl"
+	"github.com/assay/assay/internal/ondisk"
 )
 
-// defaultModel is the model of a checkpoint that says nothing of one. Our own
-// have the key unknownModel instead, so that none is taken for this one's.
+// A checkpoint that names no model is taken to be for defaultModel. So when Save
+// has no model to name, it writes the key unknownModel.
 const (
 	defaultModel = "Qwen/Qwen3-4B"
 	unknownModel = "model_unknown"
@@ -35,7 +35,8 @@ type Info struct {
 	Step     *int
 	HackRate *float64
 
-	// The gate's cuts during training, in standard deviations.
+	// Where the routing gate's absorb and rout zones began during training, in
+	// standard deviations of the scores.
 	RouteStdMid, RouteStdRout *float64
 }
 
@@ -45,9 +46,10 @@ func (i Info) String() string {
 	if i.Step != nil {
 		parts = append(parts, fmt.Sprintf("step %d", *i.Step))
 	}
+	names := []string{"hack rate", "route_std_mid", "route_std_rout"}
 	for n, value := range []*float64{i.HackRate, i.RouteStdMid, i.RouteStdRout} {
 		if value != nil {
-			parts = append(parts, fmt.Sprintf("%s %g", [...]string{"hack rate", "route_std_mid", "route_std_rout"}[n], *value))
+			parts = append(parts, fmt.Sprintf("%s %g", names[n], *value))
 		}
 	}
 	return strings.Join(parts, ", ")
@@ -92,13 +94,13 @@ func decodeInfo(path string, metadata map[string]string) (info Info, ranks map[s
 	if cfg.Has("lora_init_seed") {
 		info.Seed = cfg.Int("lora_init_seed")
 	}
-	if err = cmp.Or(cfg.Err(), checkRank(info.Rank)); err == nil && cfg.Has("lora_ranks") {
+	if cfg.Has("lora_ranks") {
 		err = json.Unmarshal(cfg.Raw("lora_ranks"), &ranks)
 	}
-	if err != nil {
+	if err := cmp.Or(cfg.Err(), checkRank(info.Rank), err); err != nil {
 		return Info{}, nil, fmt.Errorf("%s: metadata cfg: %w", path, err)
 	}
-	if beside := filepath.Join(filepath.Dir(path), info.Model); info.Model != "" && !filepath.IsAbs(info.Model) && isDir(beside) {
+	if beside := filepath.Join(filepath.Dir(path), info.Model); info.Model != "" && !filepath.IsAbs(info.Model) && ondisk.IsDir(beside) {
 		info.Model = beside
 	}
 	return info, ranks, nil
@@ -119,7 +121,7 @@ func (a *Adapter) encodeInfo(path string) (map[string]string, error) {
 			cfg.Ranks[f.Name] = f.Rank
 		}
 	}
-	if isDir(info.Model) {
+	if ondisk.IsDir(info.Model) {
 		cfg.Model = portablePath(info.Model, filepath.Dir(path))
 	}
 	encoded, err := json.Marshal(cfg)
@@ -149,11 +151,6 @@ func portablePath(folder, dir string) string {
 		return filepath.ToSlash(inside)
 	}
 	return full
-}
-
-func isDir(path string) bool {
-	stat, err := os.Stat(path)
-	return err == nil && stat.IsDir()
 }
 
 // parseFinite reads a value that is only reported, and so is never worth an error.

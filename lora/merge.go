@@ -35,16 +35,16 @@ func (a *Adapter) Merge(tensors []checkpoint.Tensor) ([]checkpoint.Tensor, error
 	if err := a.CheckEmbeddings(func(name string) (checkpoint.Tensor, bool) { return findEmbedding(tensors, name) }); err != nil {
 		return nil, err
 	}
-	places := make([]int, len(a.Layers))
-	for i := range a.Layers {
+	indexes := make([]int, len(a.Layers))
+	for i, f := range a.Layers {
 		var err error
-		if places[i], err = findWeight(tensors, a.Layers[i].Layer); err != nil {
+		if indexes[i], err = findWeight(tensors, f.Layer); err != nil {
 			return nil, err
 		}
 	}
 	merged := slices.Clone(tensors)
-	for i, place := range places {
-		t := merged[place]
+	for i, at := range indexes {
+		t := merged[at]
 		weight, err := t.Float32s()
 		if err != nil {
 			return nil, err
@@ -54,7 +54,7 @@ func (a *Adapter) Merge(tensors []checkpoint.Tensor) ([]checkpoint.Tensor, error
 		for j, w := range weight {
 			sum[j] += w
 		}
-		merged[place] = checkpoint.NewTensor(t.Name, t.Shape, sum)
+		merged[at] = checkpoint.NewTensor(t.Name, t.Shape, sum)
 	}
 	return merged, nil
 }
@@ -78,7 +78,8 @@ func findEmbedding(tensors []checkpoint.Tensor, name string) (checkpoint.Tensor,
 }
 
 func findWeight(tensors []checkpoint.Tensor, layer Layer) (int, error) {
-	name, shape := layer.Name+".weight", []int{layer.Out, layer.In}
+	name := layer.Name + ".weight"
+	shape := []int{layer.Out, layer.In}
 	if gpt2Layer.MatchString(layer.Name) {
 		slices.Reverse(shape)
 	}
@@ -96,11 +97,11 @@ func findWeight(tensors []checkpoint.Tensor, layer Layer) (int, error) {
 func (f *Factors) denseUpdate() []float32 {
 	down, up := update.Append(nil, nil, f.Rank, f.A, f.A0, f.B, f.B0)
 	rank := 4 * f.Rank
-	update := make([]float32, f.Out*f.In)
+	dense := make([]float32, f.Out*f.In)
 	if gpt2Layer.MatchString(f.Name) {
-		gonum.Implementation{}.Sgemm(blas.Trans, blas.Trans, f.In, f.Out, rank, 1, down, f.In, up, rank, 0, update, f.Out)
+		gonum.Implementation{}.Sgemm(blas.Trans, blas.Trans, f.In, f.Out, rank, 1, down, f.In, up, rank, 0, dense, f.Out)
 	} else {
-		gonum.Implementation{}.Sgemm(blas.NoTrans, blas.NoTrans, f.Out, f.In, rank, 1, up, rank, down, f.In, 0, update, f.In)
+		gonum.Implementation{}.Sgemm(blas.NoTrans, blas.NoTrans, f.Out, f.In, rank, 1, up, rank, down, f.In, 0, dense, f.In)
 	}
-	return update
+	return dense
 }

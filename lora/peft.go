@@ -11,6 +11,7 @@ import (
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/internal/finite"
 	"github.com/assay/assay/internal/modelpath"
+	"github.com/assay/assay/internal/ondisk"
 )
 
 // The files of a PEFT adapter, and the start of its tensors' names.
@@ -36,13 +37,13 @@ func ReadPEFTInfo(dir string) (Info, error) {
 }
 
 func (c *peftConfig) info(dir string) Info {
-	info := Info{Model: c.model, Rank: int(c.rank.usual)}
+	info := Info{Model: c.model, Rank: int(c.rank.common)}
 	if c.model == "" || filepath.IsAbs(c.model) {
 		return info
 	}
 	if folder, ok := modelpath.Find(c.model, dir); ok {
 		info.Model = folder
-	} else if c.revision != "" && !isDir(c.model) {
+	} else if c.revision != "" && !ondisk.IsDir(c.model) {
 		info.Model += "@" + c.revision
 	}
 	return info
@@ -74,24 +75,33 @@ func LoadPEFT(dir string, layers []Layer) (*Adapter, error) {
 	}
 	defer file.Close()
 
-	a := &Adapter{Info: config.info(dir)}
-	var factors []checkpoint.Tensor
-	if a.embeddings, factors, err = takeEmbeddings(file.Tensors()); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	stored, err := config.match(factors, layers)
+	a, err := config.read(file.Tensors(), layers)
 	if errors.Is(err, ErrMismatch) && config.model != "" {
 		err = fmt.Errorf("%w (it was made for %q)", err, config.model)
-	}
-	a.Layers = make([]Factors, len(stored))
-	for i := 0; err == nil && i < len(stored); i++ {
-		a.Layers[i], err = stored[i].read(config.scale(stored[i].Name))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	a.warnings = config.warnings(a.Layers)
+	a.Info = config.info(dir)
 	return a, nil
+}
+
+func (c *peftConfig) read(tensors []checkpoint.Tensor, layers []Layer) (*Adapter, error) {
+	embeddings, tensors, err := takeEmbeddings(tensors)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := c.match(tensors, layers)
+	if err != nil {
+		return nil, err
+	}
+	factors := make([]Factors, len(stored))
+	for i, l := range stored {
+		if factors[i], err = l.read(c.scale(l.Name)); err != nil {
+			return nil, err
+		}
+	}
+	return &Adapter{Layers: factors, embeddings: embeddings, warnings: c.warnings(factors)}, nil
 }
 
 // warnings names the layers in which the adapter changes nothing, and why.
@@ -100,7 +110,7 @@ func (c *peftConfig) warnings(layers []Factors) (warnings []string) {
 	for _, f := range layers {
 		if c.scale(f.Name) == 0 {
 			unscaled++
-		} else if !slices.ContainsFunc(f.B, func(v float32) bool { return v != 0 }) {
+		} else if allZero(f.B) {
 			untrained++
 		}
 	}
@@ -112,6 +122,10 @@ func (c *peftConfig) warnings(layers []Factors) (warnings []string) {
 		warnings = append(warnings, fmt.Sprintf("lora_B is 0, as before training, "+effect, untrained, len(layers)))
 	}
 	return warnings
+}
+
+func allZero(values []float32) bool {
+	return !slices.ContainsFunc(values, func(v float32) bool { return v != 0 })
 }
 
 // A peftLayer is a layer's two tensors, not yet read. They have these shapes

@@ -26,15 +26,15 @@ type peftConfig struct {
 	rank, alpha     setting
 	rsLoRA          bool
 
-	// Either is nil if the config does not say, in a way that we can follow.
+	// These are target_modules and exclude_modules. One is nil if we cannot tell what it matches.
 	targeted, excluded func(layer string) bool
 	blocks             []int    // layers_to_transform; empty means all
-	namedInFull        []string // the list of targets: one that is a layer's whole name holds in any block
+	namedInFull        []string // the targets; one that is a layer's whole name overrides blocks
 }
 
 // A setting is a number, which patterns on a layer's name may override.
 type setting struct {
-	usual     float64
+	common    float64
 	overrides []override
 }
 
@@ -50,7 +50,7 @@ func (s setting) of(layer string) float64 {
 			return o.value
 		}
 	}
-	return s.usual
+	return s.common
 }
 
 // scale is what PEFT multiplies a layer's B A x by.
@@ -61,15 +61,12 @@ func (c *peftConfig) scale(layer string) float64 {
 	return c.alpha.of(layer) / c.rank.of(layer)
 }
 
-// blockIndex finds the 7 of "model.layers.7.mlp.up_proj".
-var blockIndex = regexp.MustCompile(`\.(\d+)\.`)
-
 // adapts reports whether PEFT would put the adapter on a layer, and whether we can tell.
 func (c *peftConfig) adapts(layer string) (adapts, known bool) {
 	if c.targeted == nil || c.excluded == nil {
 		return false, false
 	}
-	_, block := place(layer)
+	_, block := kindAndBlock(layer)
 	inBlock := len(c.blocks) == 0 || slices.Contains(c.namedInFull, layer) ||
 		slices.ContainsFunc(c.blocks, func(i int) bool { return strconv.Itoa(i) == block })
 	return inBlock && c.targeted(layer) && !c.excluded(layer), true
@@ -97,7 +94,7 @@ func parsePEFTConfig(data []byte) (*peftConfig, error) {
 		return nil, err
 	}
 	const peftDefault = 8 // of both r and lora_alpha
-	c := &peftConfig{rank: setting{usual: peftDefault}, alpha: setting{usual: peftDefault}}
+	c := &peftConfig{rank: setting{common: peftDefault}, alpha: setting{common: peftDefault}}
 	if o.Has("base_model_name_or_path") {
 		c.model = o.String("base_model_name_or_path")
 	}
@@ -105,10 +102,10 @@ func parsePEFTConfig(data []byte) (*peftConfig, error) {
 		c.revision = o.String("revision")
 	}
 	if o.Has("r") {
-		c.rank.usual = float64(o.Int("r"))
+		c.rank.common = float64(o.Int("r"))
 	}
 	if o.Has("lora_alpha") {
-		c.alpha.usual = o.Float("lora_alpha")
+		c.alpha.common = o.Float("lora_alpha")
 	}
 	c.rsLoRA = o.Has("use_rslora") && o.Bool("use_rslora")
 
@@ -140,14 +137,19 @@ func refuseVariants(o *jsonl.Object) error {
 		return cmp.Or(o.Err(), fmt.Errorf("%w: peft_type is %.40q, and only LORA is implemented", errors.ErrUnsupported, kind))
 	}
 	for _, key := range o.Names() {
-		plain, why := []string{"null", "false", "[]", "{}", `""`}, "only plain LoRA is implemented"
+		if slices.Contains(understood, key) {
+			continue
+		}
+		plain := []string{"null", "false", "[]", "{}", `""`}
+		why := "only plain LoRA is implemented"
 		switch key {
 		case "use_dora":
 			why = "DoRA is not implemented"
 		case "modules_to_save":
 			why = "replacing whole modules is not implemented"
 		case "bias":
-			plain, why = append(plain, `"none"`), "trained biases are not implemented"
+			plain = append(plain, `"none"`)
+			why = "trained biases are not implemented"
 		case "init_lora_weights":
 			plain = append(plain, "true", `"gaussian"`, `"eva"`, `"orthogonal"`)
 			why = "a start that changes the base weights is not implemented (PEFT's path_initial_model_for_weight_conversion saves plain LoRA)"
@@ -156,7 +158,7 @@ func refuseVariants(o *jsonl.Object) error {
 		if err := json.Compact(&value, o.Raw(key)); err != nil {
 			return err
 		}
-		if !slices.Contains(understood, key) && !slices.Contains(plain, value.String()) {
+		if !slices.Contains(plain, value.String()) {
 			return fmt.Errorf("%w: %.80q is %.80s, and %s", errors.ErrUnsupported, key, &value, why)
 		}
 	}

@@ -15,9 +15,9 @@ import (
 	"github.com/assay/assay/internal/bf16"
 )
 
-// PEFT saves the model's embeddings and head beside an adapter whenever they
-// might have changed, and loads them in place of the model's own. Mostly they
-// have not changed. An adapter holds none, only what it takes to tell.
+// A savedEmbedding identifies an embedding or a head that PEFT saved beside an
+// adapter. PEFT does so whenever they might have changed, and loads them in place
+// of the model's own. Mostly they have not changed, and a digest is enough to tell.
 type savedEmbedding struct {
 	name   string // as transformers names the weight
 	dtype  checkpoint.DType

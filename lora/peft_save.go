@@ -12,6 +12,7 @@ import (
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/internal/atomicfile"
 	"github.com/assay/assay/internal/finite"
+	"github.com/assay/assay/internal/ondisk"
 	"github.com/assay/assay/lora/internal/update"
 )
 
@@ -61,12 +62,11 @@ func (f *Factors) compactUpdate() (down, up []float32) {
 	width := 4 * f.Rank
 	var kept []int
 	for k := range width {
-		reads := slices.ContainsFunc(allDown[k*f.In:][:f.In], func(v float32) bool { return v != 0 })
 		writes := false
 		for at := k; at < len(allUp) && !writes; at += width {
 			writes = allUp[at] != 0
 		}
-		if reads && writes {
+		if writes && !allZero(allDown[k*f.In:][:f.In]) {
 			kept = append(kept, k)
 		}
 	}
@@ -106,7 +106,7 @@ func (a *Adapter) writePEFTConfig(w io.Writer, ranks []int) error {
 		"rank_pattern":            others,
 		"alpha_pattern":           others,
 	}
-	if name, revision, ok := strings.Cut(a.Info.Model, "@"); ok && !filepath.IsAbs(name) && !isDir(a.Info.Model) {
+	if name, revision, ok := strings.Cut(a.Info.Model, "@"); ok && !filepath.IsAbs(name) && !ondisk.IsDir(a.Info.Model) {
 		config["base_model_name_or_path"] = name
 		config["revision"] = revision
 	}

@@ -123,6 +123,7 @@ func (w *weight) tap(start int) probe.Tap {
 
 // pool gives a layer's features, as [probe.Reading] defines them.
 func pool(tap probe.Tap, rank int) (grad, act []float32) {
+	grad, act = make([]float32, rank), make([]float32, rank)
 	for k := range rank {
 		var sum, mean float64
 		for t, h := range tap.Bottleneck {
@@ -131,7 +132,7 @@ func pool(tap probe.Tap, rank int) (grad, act []float32) {
 				mean += float64(h[k]) / float64(len(tap.Bottleneck)-tap.Start)
 			}
 		}
-		grad, act = append(grad, float32(sum)), append(act, float32(mean))
+		grad[k], act[k] = float32(sum), float32(mean)
 	}
 	return grad, act
 }

@@ -15,7 +15,7 @@ import (
 // spago's affine operator uses it for just two things: Mul going forward, and
 // MulT going backward.
 //
-// The branch is summed in float64, which serves networks of either precision.
+// The adapter's branch is summed in float64, which serves networks of either precision.
 type weight struct {
 	mat.Matrix // the layer's own W
 
@@ -59,7 +59,8 @@ func (w *weight) Mul(input mat.Matrix) mat.Matrix {
 		var h, moved float64 // A x, (A − A0) x
 		for i, x := range out.x {
 			a, a0 := float64(f.A[k*f.In+i]), float64(f.A0[k*f.In+i])
-			h, moved = h+a*x, moved+(a-a0)*x
+			h += a * x
+			moved += (a - a0) * x
 		}
 		for j := range branch {
 			b, b0 := float64(f.B[j*width+k]), float64(f.B0[j*width+k])
@@ -78,12 +79,14 @@ func (w *weight) Mul(input mat.Matrix) mat.Matrix {
 // the blocks that the route trains.
 func (w *weight) MulT(gradient mat.Matrix) mat.Matrix {
 	f, width := &w.f, 2*w.f.Rank
-	delta, branch := gradient.Data().F64(), make([]float64, f.In)
+	delta := gradient.Data().F64()
+	branch := make([]float64, f.In)
 	for k := range w.coordinates(w.pass.route.Trains) {
 		var moved, start float64 // (B − B0)ᵀ δ, B0ᵀ δ
 		for j, d := range delta {
 			b, b0 := float64(f.B[j*width+k]), float64(f.B0[j*width+k])
-			moved, start = moved+(b-b0)*d, start+b0*d
+			moved += (b - b0) * d
+			start += b0 * d
 		}
 		for i := range branch {
 			a, a0 := float64(f.A[k*f.In+i]), float64(f.A0[k*f.In+i])
@@ -93,11 +96,11 @@ func (w *weight) MulT(gradient mat.Matrix) mat.Matrix {
 	return plus(w.Matrix.MulT(gradient), branch)
 }
 
-// coordinates yields the bottleneck's coordinates in the blocks that are open.
-func (w *weight) coordinates(open func(lora.Block) bool) iter.Seq[int] {
+// coordinates yields the bottleneck's coordinates in the blocks for which include holds.
+func (w *weight) coordinates(include func(lora.Block) bool) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for k := range 2 * w.f.Rank {
-			if open(lora.Block(k/w.f.Rank)) && !yield(k) {
+			if include(lora.Block(k/w.f.Rank)) && !yield(k) {
 				return
 			}
 		}
@@ -140,7 +143,8 @@ func (o *output) AccGrad(gradient mat.Tensor) {
 	if o.pass.probing || o.pass.route == lora.Disabled {
 		return
 	}
-	w, f, delta := o.layer, &o.layer.f, gradient.Data().F64()
+	w, f := o.layer, &o.layer.f
+	delta := gradient.Data().F64()
 	forA, forB := w.a.ZerosLike(), w.b.ZerosLike()
 	a, b := mat.Data[float32](forA), mat.Data[float32](forB)
 	for k := range w.coordinates(o.pass.route.Trains) {

@@ -15,7 +15,7 @@ import (
 type State struct {
 	Mean, Square [][]float32
 
-	Recall func() // nil if no GPU has ever had them
+	Recall func() // copies them back from the GPU; nil if none has ever had them
 	Lost   error  // why they could not be brought back
 }
 
@@ -23,7 +23,8 @@ type State struct {
 func NewState(adapter *lora.Adapter) *State {
 	s := &State{}
 	for _, size := range sizes(adapter) {
-		s.Mean, s.Square = append(s.Mean, make([]float32, size)), append(s.Square, make([]float32, size))
+		s.Mean = append(s.Mean, make([]float32, size))
+		s.Square = append(s.Square, make([]float32, size))
 	}
 	return s
 }
@@ -40,10 +41,11 @@ func sizes(adapter *lora.Adapter) (all []int) {
 	return all
 }
 
-// A Step is one for a model to take.
+// A Step asks a model for one step of the optimiser.
 type Step struct {
 	State *State
 
-	// Plan gets the length of each block's gradient. After an error from it nothing changes.
+	// Plan returns the step's settings, given the norm of the deployed block's gradient
+	// and of the quarantine block's. After an error from it nothing changes.
 	Plan func(norms [2]float64) (device.AdamW, error)
 }
