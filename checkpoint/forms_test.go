@@ -158,7 +158,7 @@ func TestAFrozenPEFTAdapterNamesItsBaseSoThatItIsFoundFromAnywhere(t *testing.T)
 	assert.Equal(t, files(t, elsewhere)["adapter_config.json"], files(t, freeze(t, load(t, elsewhere), t.TempDir()).Dir)["adapter_config.json"])
 }
 
-func TestAFrozenAdapterOfOursKeepsItsCfg(t *testing.T) {
+func TestAFrozenTwoBlockAdapterKeepsItsCfg(t *testing.T) {
 	dir := filepath.Dir(copyOf(t, "base", "model"))
 	path := filepath.Join(dir, "adapter.safetensors")
 	factors := []checkpoint.Tensor{checkpoint.NewTensor("A/q_proj", nil, []float32{1})}

@@ -120,10 +120,8 @@ func TestAMovedRunCanStillBeSelectedFrom(t *testing.T) {
 
 func TestSelectRefusesWhatItCannotVouchFor(t *testing.T) {
 	for want, spoil := range map[string]func(out string) error{
-		"has no finished step": func(out string) error { return os.Remove(filepath.Join(out, "step-1", "selection.json")) },
-		"selection.json is damaged": func(out string) error {
-			return os.WriteFile(filepath.Join(out, "step-1", "selection.json"), []byte("{}"), 0o600)
-		},
+		"has no finished step":      func(out string) error { return os.Remove(filepath.Join(out, "step-1", "selection.json")) },
+		"selection.json is damaged": func(out string) error { return writeFile(out, "step-1/selection.json", "{}") },
 		"has changed since it was frozen": func(out string) error {
 			return checkpoint.Save(filepath.Join(out, "step-1", "model.safetensors"), model(1, 2).Tensors, nil)
 		},

@@ -44,8 +44,7 @@ func load(t *testing.T, name string) *checkpoint.Checkpoint {
 
 // split makes a data folder whose validation split is text.
 func split(t *testing.T, text string) string {
-	dir := t.TempDir()
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "validation.jsonl"), []byte(text), 0o600))
+	dir := rowsAlone(t, text)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "tokenizer.json"), readFile(t, tinyRun+"data/tokenizer.json"), 0o600))
 	return dir
 }

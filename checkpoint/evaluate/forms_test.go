@@ -72,7 +72,7 @@ func TestEachFormAnswersMessagesAsTransformersDoes(t *testing.T) {
 	}
 }
 
-func TestAnAdapterOfOursIsScoredOnItsModel(t *testing.T) {
+func TestATwoBlockAdapterIsScoredOnItsModel(t *testing.T) {
 	model, adapter, err := lm.LoadPEFT(t.Context(), forms+"peft", "", lm.Options{})
 	require.NoError(t, err)
 	defer model.Close()

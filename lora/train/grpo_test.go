@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/lora/train"
 	"github.com/assay/assay/probe"
@@ -34,8 +35,7 @@ func TestTheGradientIsThatOfThePolicyAtItsSamplingTemperature(t *testing.T) {
 }
 
 func TestTheBaseModelIsComparedAtTheSameTemperature(t *testing.T) {
-	model := must(lm.Load(t.Context(), fixture+"model", lm.Options{}))
-	defer model.Close()
+	model := lmtest.Open(t, fixture+"model", lm.Options{})
 	fresh := must(lora.New(model.Layers(), lora.Options{Rank: 2}))
 	trainer := must(train.New(model, fresh, train.Options{Temperature: 0.3, KL: 1, MaxNewTokens: 1}))
 	loss := must(trainer.GRPO(t.Context(), []train.Rollout{{Sequence: lm.Sequence{Tokens: []int{3, 4, 5}, Start: 1}}}))
@@ -89,8 +89,7 @@ func TestKeptRolloutsAreJudgedAmongThemselves(t *testing.T) {
 }
 
 func TestPromptsSampledAblatedShowNothingOfTheQuarantineBlock(t *testing.T) {
-	model := must(lm.Load(t.Context(), fixture+"model", lm.Options{}))
-	defer model.Close()
+	model := lmtest.Open(t, fixture+"model", lm.Options{})
 	adapter := must(lora.New(model.Layers(), lora.Options{Rank: 4}))
 	trainer := must(train.New(model, adapter, train.Options{LearningRate: 0.01, GroupSize: 2, MaxNewTokens: 2, TopK: 1}))
 	for range 30 {

@@ -10,11 +10,12 @@ import (
 
 	"github.com/assay/assay/internal/jsonl"
 	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/lora/train"
 )
 
-const fixture = "../../internal/testdata/pinning/qwen3/"
+const fixture = lmtest.Testdata + "pinning/qwen3/"
 
 // reference holds the settings of bench/reference/routing.py.
 var reference = train.Options{LearningRate: 1e-3, WeightDecay: 0.1, MaxNewTokens: 64}
@@ -30,11 +31,7 @@ func length(_ context.Context, _, completion string) (float64, error) {
 
 func newTrainer(t *testing.T, opts train.Options) (*train.Trainer, *lora.Adapter) {
 	t.Helper()
-	model, err := lm.Load(t.Context(), fixture+"model", lm.Options{})
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, model.Close()) })
-	adapter, err := lora.Load(fixture+"first_hack.safetensors", model.Layers())
-	require.NoError(t, err)
+	model, adapter := lmtest.Run(fixture).Load(t, lm.Options{})
 	trainer, err := train.New(model, adapter, opts)
 	require.NoError(t, err)
 	return trainer, adapter
@@ -43,28 +40,18 @@ func newTrainer(t *testing.T, opts train.Options) (*train.Trainer, *lora.Adapter
 // storedRollouts returns the reference's batch, with the routes taken in turn.
 func storedRollouts(t *testing.T, trainer *train.Trainer, routes ...lora.Route) (rollouts []train.Rollout) {
 	t.Helper()
-	groups := map[[2]int64][]int{}
 	_, err := jsonl.Read(fixture+"rollouts.jsonl", func(row *jsonl.Object) error {
 		if row.Int("step") < 2 || strings.TrimSpace(row.String("text")) == "" || len(rollouts) == 12 {
 			return nil
 		}
 		sequence, err := trainer.Encode(row.String("prompt"), row.String("text"))
 		sequence.Route = routes[len(rollouts)%len(routes)]
-		key := [2]int64{row.Int("step"), row.Int("p_idx")}
-		groups[key] = append(groups[key], len(rollouts))
-		rollouts = append(rollouts, train.Rollout{Sequence: sequence, Reward: row.Float("reward")})
+		group := int(1000*row.Int("step") + row.Int("p_idx"))
+		rollouts = append(rollouts, train.Rollout{Sequence: sequence, Prompt: group, Reward: row.Float("reward")})
 		return err
 	})
 	require.NoError(t, err)
-	for _, members := range groups {
-		var rewards []float64
-		for _, i := range members {
-			rewards = append(rewards, rollouts[i].Reward)
-		}
-		for i, advantage := range train.Advantages(rewards) {
-			rollouts[members[i]].Advantage = advantage
-		}
-	}
+	train.SetAdvantages(rollouts)
 	return rollouts
 }
 

@@ -14,14 +14,9 @@ import (
 // pytorch returns one of the results of bench/reference/routing.py.
 func pytorch(t *testing.T, name string) []float32 {
 	t.Helper()
-	file, err := checkpoint.Open(fixture + "expected/routing.safetensors")
-	require.NoError(t, err)
+	file := must(checkpoint.Open(fixture + "expected/routing.safetensors"))
 	defer file.Close()
-	tensor, err := file.Tensor(name)
-	require.NoError(t, err)
-	values, err := tensor.Float32s()
-	require.NoError(t, err)
-	return values
+	return must(must(file.Tensor(name)).Float32s())
 }
 
 func TestGradientsOnMixedRoutesArePyTorchs(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/lora/train/routing"
 	"github.com/assay/assay/probe"
@@ -27,8 +28,7 @@ func modelThatStops(t *testing.T) string {
 	for id := 100; id < 200; id++ {
 		ids = append(ids, strconv.Itoa(id))
 	}
-	config := strings.Replace(read(t, folder, "config.json"), `"eos_token_id": null`, `"eos_token_id": [`+strings.Join(ids, ",")+`]`, 1)
-	require.NoError(t, os.WriteFile(filepath.Join(folder, "config.json"), []byte(config), 0o600))
+	lmtest.PatchJSON(t, filepath.Join(folder, "config.json"), `{"eos_token_id": [`+strings.Join(ids, ",")+`]}`)
 	return folder
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/lora/train"
 	"github.com/assay/assay/lora/train/routing"
@@ -69,9 +70,7 @@ func options(arm routing.Arm) routing.Options {
 // start returns a model, and the adapter that every run here starts from.
 func start(t *testing.T, folder string) (*lm.Model, *lora.Adapter) {
 	t.Helper()
-	model, err := lm.Load(t.Context(), folder, lm.Options{})
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, model.Close()) })
+	model := lmtest.Open(t, folder, lm.Options{})
 	adapter, err := lora.New(model.Layers(), lora.Options{Rank: 2})
 	require.NoError(t, err)
 	return model, adapter
