@@ -17,7 +17,8 @@ import (
 //     The small queue starts at 10% of the entries, and stays between 1% and 90%.
 //   - A ghost displaces an entry of main only if it was used more recently than
 //     that entry. So a loop too long for the cache keeps a fixed part of itself
-//     there, where it would otherwise chase all of itself out.
+//     there, where it would otherwise chase all of itself out. A cache of n
+//     entries has n + min(n, 32,768) ghosts from the small queue.
 //   - The first keys fill main, so that there is such a part to keep.
 type policy[K comparable, V any] struct {
 	now atomic.Uint32 // logical time: the number of keys admitted

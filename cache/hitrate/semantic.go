@@ -17,8 +17,8 @@ import (
 	"github.com/assay/assay/embed"
 )
 
-// A SemanticPoint is one replay through an exact store and a semantic tier of
-// the same size. [Options.Marks] says how a semantic hit is judged true or false.
+// A SemanticPoint is one replay through an exact store and then a semantic tier of
+// the same size, which both keep a miss. [Options.Marks] says how a semantic hit is judged.
 type SemanticPoint struct {
 	CacheSize int     `json:"cache_size"`
 	Tau       float64 `json:"tau"`

@@ -33,11 +33,11 @@ type Point struct {
 	CDCDelay      *float64 `json:"cdc_delay_secs"`
 
 	ExactHitRate    float64 `json:"exact_hit_rate"`
-	LRUHitRate      float64 `json:"lru_hit_rate"`
-	OptimalHitRate  float64 `json:"optimal_hit_rate"`
+	LRUHitRate      float64 `json:"lru_hit_rate"`          // under the same lifetimes and caps
+	OptimalHitRate  float64 `json:"optimal_hit_rate"`      // Belady's, by entries alone
 	SemanticCeiling float64 `json:"semantic_ceiling_rate"` // found no entry, though the cluster had been set
 
-	// These are modelled as conproxy does, which charges for a lookup even without a cache.
+	// At hit rate h the latency is lookup + (1−h)(embed + backend). As in conproxy, no cache means h = 0.
 	MeanLatencyMs        float64 `json:"mean_latency_ms"`
 	MeanLatencyNoCacheMs float64 `json:"mean_latency_no_cache_ms"`
 	LatencySavedPct      float64 `json:"latency_saved_pct"`
