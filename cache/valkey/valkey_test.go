@@ -42,6 +42,14 @@ func (s *server) joinWith(backend proxy.Backend, opts valkey.Options) member {
 	return member{proxytest.New(s.t, proxy.Options{Backend: backend, Shared: tier, Semantic: &cache.SemanticOptions{}}), tier}
 }
 
+// twoProxies makes the test parallel, and starts a server with two proxies on one backend.
+func twoProxies(t *testing.T, persistent bool) (s *server, backend *proxytest.Backend, a, b member) {
+	t.Parallel()
+	s = newServer(t, persistent)
+	backend = new(proxytest.Backend)
+	return s, backend, s.join(backend), s.join(backend)
+}
+
 // catchUp returns when m has applied the whole log, since its own eviction comes back after that.
 func (m member) catchUp() { m.Evict(`{"context_id": "no one"}`) }
 
@@ -60,9 +68,7 @@ func TestTwoProxiesShareHitsWithinATenantAndTopK(t *testing.T) {
 }
 
 func TestAnEvictionReachesEveryProxyAndSparesOtherEntries(t *testing.T) {
-	t.Parallel()
-	s, backend := newServer(t, false), new(proxytest.Backend)
-	a, b := s.join(backend), s.join(backend)
+	s, backend, a, b := twoProxies(t, false)
 	b.Ask("acme", 1, "api token")
 	b.Ask("acme", 1, "quota")
 	b.Ask("globex", 1, "quota")
@@ -78,9 +84,7 @@ func TestAnEvictionReachesEveryProxyAndSparesOtherEntries(t *testing.T) {
 }
 
 func TestAnEvictionWinsOverALoadOnAnotherProxy(t *testing.T) {
-	t.Parallel()
-	s, backend := newServer(t, false), new(proxytest.Backend)
-	a, b := s.join(backend), s.join(backend)
+	_, backend, a, b := twoProxies(t, false)
 	backend.During = func() { a.Evict(`{}`) }
 	b.Ask("", 1, "api")
 	backend.During = nil
@@ -106,9 +110,7 @@ func TestAnEvictionHoldsAfterItHasLeftTheLog(t *testing.T) {
 func TestProxiesServeThroughAnOutageAndThenNothingEvictedDuringIt(t *testing.T) {
 	for _, persistent := range []bool{false, true} {
 		t.Run(fmt.Sprint("persistent=", persistent), func(t *testing.T) {
-			t.Parallel()
-			s, backend := newServer(t, persistent), new(proxytest.Backend)
-			a, b := s.join(backend), s.join(backend)
+			s, backend, a, b := twoProxies(t, persistent)
 			a.Ask("", 1, "api")
 			assert.Equal(t, "hit /1/api #1", b.Ask("", 1, "api"))
 
@@ -138,9 +140,7 @@ func TestProxiesServeThroughAnOutageAndThenNothingEvictedDuringIt(t *testing.T) 
 }
 
 func TestAnEvictionHoldsEvenIfItsProxyStopsBeforeTheServerReturns(t *testing.T) {
-	t.Parallel()
-	s, backend := newServer(t, true), new(proxytest.Backend)
-	a, b := s.join(backend), s.join(backend)
+	s, backend, a, b := twoProxies(t, true)
 	b.Ask("", 1, "api")
 	b.Ask("", 1, "token")
 	s.kill()
@@ -190,9 +190,7 @@ func TestProxiesWithOtherBackendsOrEmbeddersShareNoEntry(t *testing.T) {
 }
 
 func TestAFullServerStillTakesEvictions(t *testing.T) {
-	t.Parallel()
-	s, backend := newServer(t, false), new(proxytest.Backend)
-	a, b := s.join(backend), s.join(backend)
+	s, backend, a, b := twoProxies(t, false)
 	b.Ask("", 1, "api")
 	require.Equal(t, "+OK", s.command("CONFIG SET maxmemory 1"))
 	require.Equal(t, "-OOM", s.command("SET key value"))
@@ -215,9 +213,7 @@ func TestNothingIsTrustedOnceTheLogMayHaveLostAnEviction(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			s, backend := newServer(t, false), new(proxytest.Backend)
-			a, b := s.join(backend), s.join(backend)
+			s, _, a, b := twoProxies(t, false)
 			b.Ask("", 1, "api")
 			lose(s, a)
 			eventually(t, func() bool { return b.Ask("", 1, "api") != "hit /1/api #1" })

@@ -38,7 +38,7 @@ func parse(args []string, help, stderr io.Writer) (*config, error) {
 	c := &config{Options: hitrate.DefaultOptions(), live: hitrate.DefaultLiveOptions(), flags: f}
 
 	f.StringVar(&c.traceFile, "trace", "", "the query log to replay: a CSV, TSV, Parquet or JSON Lines `file`, or .txt with a query a line")
-	f.StringToStringVar(&c.log.Fields, "field", nil, "`OURS=THEIRS`: the log's name for query, time, tenant, top_k, filter, results or cluster_id; repeatable")
+	f.StringToStringVar(&c.log.Fields, "field", nil, "the log's name for query, time, tenant, top_k, filter, results or cluster_id, as `OURS=THEIRS`; repeatable")
 	f.BoolVar(&c.CaseSensitive, "case-sensitive", false, "keep apart queries that differ only in letter case")
 	f.StringVar(&c.workload, "workload", "", "suite, zipf, agentic, scan, flip or replay (default replay with --trace, else suite)")
 	f.StringVar(&c.queriesFile, "queries-file", "", "draw the texts from the lines of this `file`")
