@@ -16,7 +16,7 @@ import (
 	"github.com/assay/assay/examples/internal/embedder"
 )
 
-func main() { cli.Main("hitrate", run) }
+func main() { cli.Main("hitrate", cli.Promptly(run)) }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	c, err := parse(args, stdout, stderr)
