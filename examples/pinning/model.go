@@ -95,7 +95,7 @@ func (c *command) openCheckpoints(ctx context.Context) error {
 			checkpoint.Source.Checkpoint = path // as for the checkpoint-100 of two runs
 		}
 		c.opened = append(c.opened, checkpoint)
-		if _, err := checkpoint.Reader(c.scope); err != nil && c.features == nil {
+		if _, err := checkpoint.Reader(c.scope); err != nil && c.features == nil { // stored features have their own scope
 			return err
 		}
 		if err := c.refuse("when the adapter comes from a checkpoint", "rank", "init-seed"); err != nil && !checkpoint.Fresh() {

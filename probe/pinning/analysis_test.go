@@ -159,4 +159,5 @@ func TestAFamilysNameStaysTextInMarkdown(t *testing.T) {
 		job.Pairs[i].ID = "a|<b>\x1b_" + strings.Repeat("i", i)
 	}
 	assert.Contains(t, analyze(t, extract(t, job)).String(), `| a\|\<b>\x1b |`)
+	assert.Regexp(t, `\| text +\|\n\|:-+(\|-+:){4}\|:-+\|\n`, analyze(t, extract(t, job)).String(), "text is aligned left")
 }

@@ -39,10 +39,7 @@ func TestASignalThatABaselineAlsoHasDoesNotConvince(t *testing.T) {
 }
 
 func TestTheLlamaFixturesHighAUROCIsOnlyTheAdvantage(t *testing.T) {
-	model, adapter, job := loadFixture(t, "llama")
-	f, err := pinning.Extract(t.Context(), model.With(adapter), job)
-	require.NoError(t, err)
-	a := analyze(t, f)
+	a := analyze(t, extractRun(t, fixtures+"/llama"))
 	assert.InDelta(t, 0.89, a.Panels[pinning.GradDot].AUROC.Value, 0.005)
 	assert.InDelta(t, 0.88, a.Baselines[0].AUROC.Value, 0.005)
 	assert.Regexp(t, `^No case convinces: .* does not clearly beat the advantage alone`, a.Verdict())

@@ -2,7 +2,6 @@ package pinning
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -51,24 +50,20 @@ func Prepare(dir string, shard Shard) error {
 	return trial.Add(path, func(io.Writer) error { return nil })
 }
 
+// checkReplace reads only the old file's header. One that is missing or damaged has nothing to lose.
 func checkReplace(path string, shard Shard) error {
-	old, ok := storedShard(path)
-	switch {
-	case !ok || shard.Count == 0 || old.String() == shard.String():
+	var h featureHeader
+	var readable bool
+	if file, err := checkpoint.Open(path); err == nil {
+		defer file.Close()
+		readable = json.Unmarshal([]byte(file.Metadata()["pinning"]), &h) == nil
+	}
+	switch old := h.Ledger.Shard; {
+	case !readable || shard.Count == 0 || old.String() == shard.String():
 		return nil
 	case old.Count <= 1:
 		return fmt.Errorf("%s holds a whole run's features, so shard %v needs a folder of its own", path, shard)
+	default:
+		return fmt.Errorf("%s holds shard %v, so shard %v needs a folder of its own", path, old, shard)
 	}
-	return fmt.Errorf("%s holds shard %v, so shard %v needs a folder of its own", path, old, shard)
-}
-
-// storedShard reads only the header. A file that is missing or damaged has nothing to lose.
-func storedShard(path string) (_ Shard, ok bool) {
-	file, err := checkpoint.Open(path)
-	if err != nil {
-		return Shard{}, false
-	}
-	var h featureHeader
-	err = errors.Join(json.Unmarshal([]byte(file.Metadata()["pinning"]), &h), file.Close())
-	return h.Ledger.Shard, err == nil
 }
