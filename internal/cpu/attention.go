@@ -6,42 +6,79 @@ import (
 	"github.com/assay/assay/internal/device"
 )
 
-// Scores exist a tile at a time: so many queries, by all their keys in the
-// forward pass and by so many in the backward pass.
-const (
-	queryTile    = 4 * tileRows
-	backwardTile = 16 * tileRows
-	keyTile      = 64
+// strip is how many rows, or keys, a product takes at a time. Fewer would waste
+// less beside the causal diagonal, and spend more on calls.
+const strip = 3 * tileRows
 
-	keyBlock = 6 * keyTile // stays in the second cache while all the queries go by
-)
-
-// A span is one head's part of a [device.Span].
+// A span is the part of a [device.Span] that belongs to one KV head, and to the
+// group of query heads that share it.
 type span struct {
 	q, k, v, out, logSumExp view
 }
 
-func headOf(a device.Attention, s device.Span, head int) span {
-	own, shared := head*a.HeadDim, head/(a.Heads/a.KVHeads)*a.HeadDim
-	return span{
-		q: open(s.Q).columns(own, a.HeadDim), out: open(s.Out).columns(own, a.HeadDim),
-		k: open(s.K).columns(shared, a.HeadDim), v: open(s.V).columns(shared, a.HeadDim),
-		logSumExp: open(s.LogSumExp).columns(head, 1),
-	}
-}
+func groupSize(a device.Attention) int { return a.Heads / a.KVHeads }
 
-func headsOf(a device.Attention, s device.Sequence, head int) []span {
+func spansOf(a device.Attention, s device.Sequence, kvHead int) []span {
 	spans := make([]span, 0, len(s.Earlier)+2)
-	for _, span := range s.AppendSpans(make([]device.Span, 0, 4)) {
-		spans = append(spans, headOf(a, span, head))
+	part := func(m device.Matrix, width int) view { return open(m).columns(kvHead*width, width) }
+	group := groupSize(a)
+	for _, whole := range s.AppendSpans(make([]device.Span, 0, 4)) {
+		spans = append(spans, span{
+			q: part(whole.Q, group*a.HeadDim), out: part(whole.Out, group*a.HeadDim),
+			k: part(whole.K, a.HeadDim), v: part(whole.V, a.HeadDim),
+			logSumExp: part(whole.LogSumExp, group),
+		})
 	}
 	return spans
 }
 
-func (s span) queries() view { return s.q }
-func (s span) keys() view    { return s.k }
-func (s span) values() view  { return s.v }
-func (s span) outputs() view { return s.out }
+func (s span) queries() view    { return s.q }
+func (s span) keys() view       { return s.k }
+func (s span) values() view     { return s.v }
+func (s span) outputs() view    { return s.out }
+func (s span) logSumExps() view { return s.logSumExp }
+
+// An attentionTask is consecutive queries of one sequence, in all the heads of
+// one group. Its products have a row for each head of each query.
+type attentionTask struct {
+	device.Attention
+	group            int // heads
+	sequence, kvHead int
+	first, queries   int // among the sequence's queries
+	position         int // of the first
+	keys             int // up to the last that it sees
+}
+
+// visible returns the keys that a row sees.
+func (t *attentionTask) visible(row int) (first, end int) {
+	return t.Visible(t.position+row/t.group, t.keys)
+}
+
+// appendTasks cuts a sequence's queries, its last positions, into at most so many parts of equal work for each KV head.
+func appendTasks(tasks []attentionTask, a device.Attention, sequence, queries, keys, parts int) []attentionTask {
+	const minRows = 256 // to pay for packing the keys
+	parts = min(parts, ceilDiv(queries*groupSize(a), minRows))
+	cost := func(query int) int {
+		first, end := a.Visible(keys-queries+query, keys)
+		return end - first
+	}
+	total := 0
+	for query := range queries {
+		total += cost(query)
+	}
+	for query, done, part := 0, 0, 1; query < queries; part++ {
+		t := attentionTask{Attention: a, group: groupSize(a), sequence: sequence, first: query, position: keys - queries + query}
+		for ; query < queries && done*parts < total*part; query++ {
+			done += cost(query)
+		}
+		t.queries = query - t.first
+		_, t.keys = a.Visible(t.position+t.queries-1, keys)
+		for t.kvHead = 0; t.queries > 0 && t.kvHead < a.KVHeads; t.kvHead++ {
+			tasks = append(tasks, t)
+		}
+	}
+	return tasks
+}
 
 func attentionWork(a device.Attention, sequences []device.Sequence) (work int) {
 	for _, s := range sequences {
@@ -52,60 +89,58 @@ func attentionWork(a device.Attention, sequences []device.Sequence) (work int) {
 
 // Attention implements [device.Device].
 func (d *Device) Attention(a device.Attention, sequences []device.Sequence) {
-	// With few queries, packing the keys is most of the work, so one task takes
-	// all the heads that share them.
-	together := a.Heads / a.KVHeads
-	for _, s := range sequences {
-		if s.Own.Q.Rows > queryTile {
-			together = 1
-		}
+	tasks := make([]attentionTask, 0, len(sequences)*a.KVHeads)
+	for i, s := range sequences {
+		tasks = appendTasks(tasks, a, i, s.Own.Q.Rows, s.Keys(), len(d.workers))
 		d.write(s.Own.Out)
 		d.write(s.Own.LogSumExp)
 	}
-	tasks, paired := a.Heads/together, d.kernels.roundsTo(a.Precision)
-	d.parallel(len(sequences)*tasks, attentionWork(a, sequences), func(w *worker, task int) {
-		s, first := sequences[task/tasks], task%tasks*together
-		if s.Own.Q.Rows == 1 && together == a.Heads/a.KVHeads && !paired {
-			w.attendOne(a, s, first)
-			return
-		}
-		spans := headsOf(a, s, first)
-		keys, values := w.joinedTransposed(spans, span.keys, paired), w.joinedOperand(spans, span.values, paired)
-		scores := w.scratch.matrix(queryTile, roundUp(keys.cols, w.width))
-		for head := first; head < first+together; head++ {
-			w.attend(a, headOf(a, s.Own, head), keys, values, scores)
+	d.parallel(len(tasks), attentionWork(a, sequences), func(w *worker, i int) {
+		t := &tasks[i]
+		spans := spansOf(a, sequences[t.sequence], t.kvHead)
+		if spans[len(spans)-1].q.rows == 1 && !w.roundsTo(a.Precision) {
+			w.attendOne(t, spans)
+		} else {
+			w.attend(t, spans)
 		}
 	})
 }
 
-// attend runs one head's queries, the last positions, against keys [d, n] and values [n, d].
-func (w *worker) attend(a device.Attention, s span, keys, values packed, buffer view) {
-	var totals [queryTile]float32
-	logSumExp := w.scratch.matrix(s.q.rows, 1) // in place, other threads' heads would share its cache lines
-	for row := 0; row < s.q.rows; row += queryTile {
-		rows, position := min(queryTile, s.q.rows-row), keys.cols-s.q.rows+row
-		from, _ := a.Visible(position, keys.cols)
-		_, reach := a.Visible(position+rows-1, keys.cols)
+// attend holds the scores of one strip of rows at a time.
+func (w *worker) attend(t *attentionTask, spans []span) {
+	own := spans[len(spans)-1:]
+	paired := w.roundsTo(t.Precision)
+	keys := w.joinedTransposed(spans, span.keys, t.keys, paired)
+	values := w.joinedOperand(spans, span.values, t.keys, paired)
+	q := w.join(own, span.queries, t.first, t.queries).reshape(t.HeadDim)
+	// The results are copied at the end: in place, other threads' heads would share their cache lines.
+	out, logSumExp := q, w.scratch.dense(t.queries, t.group)
+	scores := w.scratch.matrix(strip, roundUp(t.keys, w.width))
+
+	for row := 0; row < q.rows; row += strip {
+		rows := min(strip, q.rows-row)
+		from, _ := t.visible(row)
+		_, reach := t.visible(row + rows - 1)
 		from -= from % w.width
-		scores := buffer.slice(0, rows)
-		w.times(scores.columns(from, roundUp(reach, w.width)-from), s.q.slice(row, rows), keys, 0, from, overwrite)
+		w.times(scores.slice(0, rows).columns(from, roundUp(reach, w.width)-from), q.slice(row, rows), keys, 0, from, overwrite)
+		var totals [strip]float32
 		for i := range rows {
-			first, end := a.Visible(position+i, reach)
-			totals[i], logSumExp.row(row + i)[0] = w.softmax(a, scores.row(i)[first:end])
+			first, end := t.visible(row + i)
+			totals[i], logSumExp.data[row+i] = w.softmax(t.Attention, scores.row(i)[first:end])
 			clear(scores.row(i)[from:first])
 			clear(scores.row(i)[end:reach])
 		}
-		out := s.out.slice(row, rows)
 		for key, mode := from, overwrite; key < reach; mode = add {
-			end := min(reach, roundUp(key+1, blockDepth)) // the same cuts for any tile
-			w.times(out, scores.columns(key, end-key), values, key, 0, mode)
+			end := min(reach, roundUp(key+1, blockDepth)) // the same cuts for any strip
+			w.times(out.slice(row, rows), scores.slice(0, rows).columns(key, end-key), values, key, 0, mode)
 			key = end
 		}
 		for i := range rows {
-			w.affine(out.row(i), out.row(i), 1/totals[i], 0)
+			w.affine(out.row(row+i), out.row(row+i), 1/totals[i], 0)
 		}
 	}
-	w.copyRows(s.logSumExp, logSumExp)
+	w.copyRows(own[0].out.slice(t.first, t.queries), out.reshape(t.group*t.HeadDim))
+	w.copyRows(own[0].logSumExp.slice(t.first, t.queries), logSumExp)
 }
 
 // softmax turns a query's products into weights, which are yet to be divided by their total.

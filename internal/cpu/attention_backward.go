@@ -2,142 +2,185 @@ package cpu
 
 import "github.com/assay/assay/internal/device"
 
-// AttentionBackward implements [device.Device]. Each head first finds its own
-// share of its keys' and values' gradients; these are then added in a fixed order.
+// The backward pass holds the scores of so many rows and keys at a time. A block
+// of keys stays in the second cache while all the rows go by.
+const (
+	rowBlock = 6 * strip
+	keyBlock = 3 * maxWidth
+)
+
+// AttentionBackward implements [device.Device]. Each task first finds its own
+// share of the keys' and values' gradients; these are then added in a fixed order.
 func (d *Device) AttentionBackward(a device.Attention, sequences, gradients []device.Sequence) {
 	d.rounded = device.Rounded{} // it writes too much to list
-	d.shared.reset()
-	shares := make([]span, len(sequences)*a.Heads)
-	keys := 0
-	for i := range shares {
-		n := sequences[i/a.Heads].Keys()
-		shares[i].k = view{d.shared.take(n * a.HeadDim), n, a.HeadDim, a.HeadDim}
-		shares[i].v = view{d.shared.take(n * a.HeadDim), n, a.HeadDim, a.HeadDim}
-		keys += n
+	// The parts decide the order of those sums, so they can't depend on the threads.
+	// There is a task for each head, or a few more to make an even number.
+	parts := groupSize(a) + a.Heads%2
+	var tasks []attentionTask
+	for i, g := range gradients {
+		queries := 0
+		for _, s := range g.AppendSpans(nil) {
+			queries += s.Out.Rows
+		}
+		tasks = appendTasks(tasks, a, i, queries, sequences[i].Keys(), parts)
 	}
-	d.parallel(len(shares), 3*attentionWork(a, sequences), func(w *worker, task int) {
-		w.attendBackward(a, sequences[task/a.Heads], gradients[task/a.Heads], task%a.Heads, shares[task])
+	d.shared.reset()
+	shares, values := make([]span, len(tasks)), 0
+	for i, t := range tasks {
+		shares[i] = span{k: d.shared.dense(t.keys, a.HeadDim), v: d.shared.dense(t.keys, a.HeadDim)}
+		values += 2 * t.keys * a.HeadDim
+	}
+	d.parallel(len(tasks), 3*attentionWork(a, sequences), func(w *worker, i int) {
+		t := &tasks[i]
+		w.attendBackward(t, spansOf(a, sequences[t.sequence], t.kvHead), spansOf(a, gradients[t.sequence], t.kvHead), shares[i])
 	})
 
-	group := a.Heads / a.KVHeads
-	d.parallel(2*a.KVHeads, 2*keys*a.HeadDim*valueCost, func(w *worker, task int) {
-		of := func(s span) view { return [...]view{s.k, s.v}[task%2] }
-		for i, g := range gradients {
-			for head := task / 2 * group; head < (task/2+1)*group; head++ {
-				from, first := of(shares[i*a.Heads+head]), 0
-				spans := sequences[i].AppendSpans(nil)
-				for j, grad := range headsOf(a, g, head) {
-					to := of(grad)
-					for key := range to.rows {
-						w.axpy(to.row(key), from.row(first+key), 1)
-					}
-					first += spans[j].K.Rows
+	d.parallel(2*a.KVHeads, values*valueCost, func(w *worker, job int) {
+		of := [...]func(span) view{span.keys, span.values}[job%2]
+		for i, t := range tasks {
+			if t.kvHead != job/2 {
+				continue
+			}
+			spans, first := sequences[t.sequence].AppendSpans(nil), 0
+			for j, grad := range spansOf(a, gradients[t.sequence], t.kvHead) {
+				to, from := of(grad), of(shares[i])
+				for key := range min(to.rows, t.keys-first) {
+					w.axpy(to.row(key), from.row(first+key), 1)
 				}
+				first += spans[j].K.Rows
 			}
 		}
 	})
 }
 
-// attendBackward sets one head's dQ, and in share its dK and dV:
+// attendBackward sets a task's dQ, and in share its dK and dV:
 //
 //	dP = dOut Vᵀ    dS = scale · P ⊙ (dP − Σ P ⊙ dP)
 //	dV = Pᵀ dOut    dK = dSᵀ Q    dQ = dS K
 //
 // The spans' queries are laid end to end, so that the sums are the same wherever one ends.
-func (w *worker) attendBackward(a device.Attention, value, grad device.Sequence, head int, share span) {
-	paired := w.roundsTo(a.Precision)
-	spans, grads := headsOf(a, value, head), headsOf(a, grad, head)
+func (w *worker) attendBackward(t *attentionTask, spans, grads []span, share span) {
 	for i, g := range grads {
 		if g.out.rows == 0 { // its queries stay out
 			spans[i], grads[i] = span{k: spans[i].k, v: spans[i].v}, span{}
 		}
 	}
-	b := headBackward{worker: w, Attention: a, dK: share.k, dV: share.v}
-	b.q, b.dOut = w.join(spans, span.queries), w.join(grads, span.outputs)
-	b.queries, b.upstream = w.operand(b.q, paired), w.operand(b.dOut, paired)
-	b.logSumExp, b.mean = w.scratch.take(b.q.rows)[:0], w.scratch.take(b.q.rows)[:0]
-	for _, s := range spans {
-		for i := range s.out.rows {
-			b.logSumExp = append(b.logSumExp, s.logSumExp.row(i)[0])
-			b.mean = append(b.mean, w.dot(b.dOut.row(len(b.mean)), s.out.row(i)))
-		}
+	rowsOf := func(spans []span, of func(span) view) view {
+		return w.join(spans, of, t.first, t.queries).reshape(t.HeadDim)
 	}
-	b.keysT, b.keys = w.joinedTransposed(spans, span.keys, paired), w.joinedOperand(spans, span.keys, paired)
-	b.valuesT = w.joinedTransposed(spans, span.values, paired)
-	b.dQ = w.scratch.matrix(b.q.rows, b.q.cols)
-	b.p, b.ds = w.scratch.matrix(backwardTile, keyTile), w.scratch.matrix(backwardTile, keyTile)
+	paired := w.roundsTo(t.Precision)
+	b := taskBackward{worker: w, attentionTask: t, dK: share.k, dV: share.v}
+	b.logSumExp = w.join(spans, span.logSumExps, t.first, t.queries).data
+	b.q = rowsOf(spans, span.queries)
+	b.queries = w.operand(b.q, paired)
+	b.dOut = rowsOf(grads, span.outputs)
+	b.upstream = w.operand(b.dOut, paired)
+	out := rowsOf(spans, span.outputs)
+	b.mean = w.scratch.take(out.rows)
+	for i := range b.mean {
+		b.mean[i] = w.dot(b.dOut.row(i), out.row(i))
+	}
+	b.dQ = out // which has served
+	b.k = w.joinedOperand(spans, span.keys, t.keys, paired)
+	b.kT = w.joinedTransposed(spans, span.keys, t.keys, paired)
+	b.vT = w.joinedTransposed(spans, span.values, t.keys, paired)
+	b.p, b.ds = w.scratch.matrix(rowBlock, keyBlock), w.scratch.matrix(rowBlock, keyBlock)
 	clear(b.dQ.data)
 	clear(b.dK.data)
 	clear(b.dV.data)
 
-	for block := 0; block < b.dK.rows; block += keyBlock {
-		for row := 0; row < b.q.rows; row += backwardTile {
-			for key := block; key < min(block+keyBlock, b.dK.rows); key += keyTile {
-				b.addTile(row, key)
-			}
+	for key := 0; key < t.keys; key += keyBlock {
+		for row := 0; row < b.q.rows; row += rowBlock {
+			b.addBlock(row, min(rowBlock, b.q.rows-row), key)
 		}
 	}
-	eachPiece(grads, span.queries, 0, b.q.rows, func(at int, piece view) { w.copyRows(piece, b.dQ.slice(at, piece.rows)) })
+	dQ := b.dQ.reshape(t.group * t.HeadDim)
+	eachPiece(grads, span.queries, t.first, t.queries, func(at int, piece view) { w.copyRows(piece, dQ.slice(at, piece.rows)) })
 }
 
-// A headBackward is the operands and the sums of one head's backward pass.
-type headBackward struct {
+// A taskBackward is the operands and the sums of one task's backward pass.
+type taskBackward struct {
 	*worker
-	device.Attention
-	q, dOut                                 view
-	queries, upstream, keys, keysT, valuesT packed
-	logSumExp, mean                         []float32 // of each query; the mean is Σ P ⊙ dP
-	p, ds                                   view      // for a tile
-	dQ, dK, dV                              view
+	*attentionTask
+	q, dOut                      view
+	queries, upstream, k, kT, vT packed
+	logSumExp, mean              []float32 // of each row; the mean is Σ P ⊙ dP
+	p, ds                        view      // for a block
+	dQ, dK, dV                   view
 }
 
-// addTile adds the terms of the queries and the keys from the given ones on, where those see these.
-func (b *headBackward) addTile(row, key int) {
-	position := b.dK.rows - b.q.rows // of the first query
-	end, endRow := min(key+keyTile, b.dK.rows), min(row+backwardTile, b.q.rows)
-	if b.Causal && b.Window > 0 {
-		endRow = min(endRow, end-1+b.Window-position)
-	}
-	if b.Causal {
-		row = max(row, (key-position)&^1) // at the start of a pair
-	}
-	_, reach := b.Visible(position+endRow-1, end)
-	rows, keys := endRow-row, reach-key
-	if rows <= 0 || keys <= 0 {
+// visibleIn returns which keys a row sees of the block that starts at a key.
+func (b *taskBackward) visibleIn(row, key int) (first, end int) {
+	first, end = b.visible(row)
+	return min(max(first-key, 0), keyBlock), min(max(end-key, 0), keyBlock)
+}
+
+// addBlock adds the terms of some rows and a block of keys, where those see these.
+func (b *taskBackward) addBlock(row, rows, key int) {
+	first, _ := b.visibleIn(row, key)
+	_, keys := b.visibleIn(row+rows-1, key)
+	if first >= keys {
 		return
 	}
-	cols := roundUp(keys, b.width)
-	p, ds := b.p.slice(0, rows).columns(0, cols), b.ds.slice(0, rows).columns(0, cols)
-	b.times(p, b.q.slice(row, rows), b.keysT, 0, key, overwrite)
-	b.times(ds, b.dOut.slice(row, rows), b.valuesT, 0, key, overwrite)
-	for i := range rows {
-		lo, hi := b.Visible(position+row+i, end)
-		lo, hi = max(0, lo-key), hi-key
-		p, ds := p.row(i), ds.row(i)
-		b.weigh(p[lo:hi], ds[lo:hi], row+i)
-		if hi-lo < keys {
-			clear(p[:lo])
-			clear(p[hi:])
-			clear(ds[:lo])
-			clear(ds[hi:])
-		}
+	p, ds := b.p.slice(0, rows).columns(0, keys), b.ds.slice(0, rows).columns(0, keys)
+	for i := 0; i < rows; i += strip {
+		n := min(strip, rows-i)
+		b.addStrip(p.slice(i, n), ds.slice(i, n), row+i, key)
 	}
-	p, ds = p.columns(0, keys), ds.columns(0, keys)
-	b.transposeTimes(b.dV.slice(key, keys), p, b.upstream, row, resume)
-	b.transposeTimes(b.dK.slice(key, keys), ds, b.queries, row, resume)
-	b.times(b.dQ.slice(row, rows), ds, b.keys, key, 0, add)
+	b.addOuter(b.dV, p, b.upstream, row, key)
+	b.addOuter(b.dK, ds, b.queries, row, key)
 }
 
-// weigh turns a query's products into P, and its dP into dS.
-func (b *headBackward) weigh(p, ds []float32, query int) {
+// addStrip sets P and dS for a few rows, and adds to their dQ.
+func (b *taskBackward) addStrip(p, ds view, row, key int) {
+	_, reach := b.visibleIn(row+p.rows-1, key)
+	if reach > 0 {
+		b.times(p.columns(0, roundUp(reach, b.width)), b.q.slice(row, p.rows), b.kT, 0, key, overwrite)
+		b.times(ds.columns(0, roundUp(reach, b.width)), b.dOut.slice(row, p.rows), b.vT, 0, key, overwrite)
+	}
+	for i := range p.rows {
+		first, end := b.visibleIn(row+i, key)
+		p, ds := p.row(i), ds.row(i)
+		b.weigh(p[first:end], ds[first:end], row+i)
+		if end-first < len(p) {
+			clear(p[:first])
+			clear(p[end:])
+			clear(ds[:first])
+			clear(ds[end:])
+		}
+	}
+	if reach > 0 {
+		b.times(b.dQ.slice(row, p.rows), ds.columns(0, reach), b.k, key, 0, add)
+	}
+}
+
+// addOuter adds leftᵀ right to the keys' rows of sum. Each strip of keys skips the rows that come before it.
+func (b *taskBackward) addOuter(sum, left view, right packed, row, key int) {
+	used, perStep := b.scratch.used, 1
+	if right.paired {
+		left, perStep = b.pairRows(left), 2
+	}
+	for i := 0; i < left.cols; i += strip {
+		skip := 0
+		if b.Causal {
+			skip = max(0, (key+i-b.position)*b.group-row) / perStep
+		}
+		rest := right.block(row/perStep+skip, left.rows-skip, 0, sum.cols)
+		b.multiply(sum.slice(key+i, min(strip, left.cols-i)), left.transposed().from(i, skip), rest, resume)
+	}
+	b.scratch.used = used
+}
+
+// weigh turns a row's products into P, and its dP into dS.
+func (b *taskBackward) weigh(p, ds []float32, row int) {
 	if b.SoftCap == 0 {
-		b.softmaxBackward(p, ds, b.Scale, -b.logSumExp[query], b.Scale, -b.Scale*b.mean[query])
+		b.softmaxBackward(p, ds, b.Scale, -b.logSumExp[row], b.Scale, -b.Scale*b.mean[row])
 		return
 	}
 	used := b.scratch.used
 	scale := b.softCap(p, b.Scale, b.SoftCap)
 	slopes := b.capSlopes(p)
-	b.softmaxBackward(p, ds, scale, -b.logSumExp[query], b.Scale, -b.Scale*b.mean[query])
+	b.softmaxBackward(p, ds, scale, -b.logSumExp[row], b.Scale, -b.Scale*b.mean[row])
 	b.mulAffine(ds, slopes, ds, 1, 0)
 	b.scratch.used = used
 }

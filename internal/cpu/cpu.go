@@ -116,6 +116,8 @@ type worker struct {
 	call    tile
 	edge    []float32 // a tile, for the columns that do not fill one
 	scratch scratch
+
+	_ [128]byte // so that two workers, which write to all this often, share no cache line
 }
 
 // scratch is memory that lasts for one task.
@@ -136,6 +138,9 @@ func (s *scratch) take(n int) []float32 {
 	s.used += size
 	return s.data[s.used-size:][:n]
 }
+
+// dense returns a view with no gaps between its rows.
+func (s *scratch) dense(rows, cols int) view { return view{s.take(rows * cols), rows, cols, cols} }
 
 // matrix returns a view whose rows are an odd number of cache lines apart, so
 // that a column spreads over the cache's sets.

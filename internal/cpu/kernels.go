@@ -17,10 +17,10 @@ type kernels struct {
 	// For benchmarks, the instruction of tile or pairTile on registers alone; may be nil.
 	limit, pairLimit func(multiplies int)
 
-	strip     int                                                      // rows that transpose takes
-	transpose func(dst, src []float32, dstRow, srcRow, cols int)       // 4 divides cols
-	move      func(dst, src []float32, dstRow, srcRow, rows, cols int) // copies at least one row
-	widen     func(dst, src []float32, width int)                      // turns each row of pairs into two of a panel
+	transposeRows int                                                      // rows that transpose takes
+	transpose     func(dst, src []float32, dstRow, srcRow, cols int)       // 4 divides cols
+	move          func(dst, src []float32, dstRow, srcRow, rows, cols int) // copies at least one row
+	widen         func(dst, src []float32, width int)                      // turns each row of pairs into two of a panel
 
 	narrow     func(dst, src []float32)            // rounds all of src into pairs
 	interleave func(dst, x, y []float32)           // rounds x[i] and y[i] into one pair
@@ -82,7 +82,7 @@ const goWidth = 8
 func portable() *kernels {
 	return &kernels{
 		name: "go", width: goWidth, tile: tileGo, pairTile: pairTileGo,
-		strip: 8, transpose: transposeGo, move: moveGo, widen: widenGo,
+		transposeRows: 8, transpose: transposeGo, move: moveGo, widen: widenGo,
 		narrow: narrowGo, interleave: interleaveGo, flipSquare: flipSquareGo,
 		affine: affineGo, axpy: axpyGo, mulAffine: mulAffineGo, mulAdd: mulAddGo, rotate: rotateGo,
 		sum: sumGo, dot: dotGo, max: maxGo, exp: expGo, tanh: tanhGo, softmaxBackward: softmaxBackwardGo,

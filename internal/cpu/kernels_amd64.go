@@ -13,7 +13,7 @@ func accelerated() []*kernels {
 	}
 	avx2 := kernels{
 		name: "avx2", width: 16, tile: tileAVX2, rowTile: rowTileAVX2, limit: limitAVX2,
-		strip: 8, transpose: transposeAVX2, move: moveAVX2, widen: widenAVX2,
+		transposeRows: 8, transpose: transposeAVX2, move: moveAVX2, widen: widenAVX2,
 		narrow: narrowGo, interleave: interleaveGo, flipSquare: flipSquareGo,
 		affine: affineAVX2, axpy: axpyAVX2, mulAffine: mulAffineAVX2, mulAdd: mulAddAVX2, rotate: rotateAVX2,
 		sum: sumAVX2, dot: dotAVX2, max: maxAVX2, exp: expAVX2, tanh: tanhAVX2, softmaxBackward: softmaxBackwardAVX2,
@@ -27,7 +27,7 @@ func accelerated() []*kernels {
 	k := avx2
 	k.name, k.width, k.tile, k.halfTile, k.limit = "avx512", 64, tileAVX512, halfTileAVX512, limitAVX512
 	k.rowTile = rowTileAVX512
-	k.strip, k.transpose, k.move, k.widen = 16, transposeAVX512, moveAVX512, widenAVX512
+	k.transposeRows, k.transpose, k.move, k.widen = 16, transposeAVX512, moveAVX512, widenAVX512
 	k.max, k.exp, k.swiglu, k.swigluBackward = maxAVX512, expAVX512, swigluAVX512, swigluBackwardAVX512
 	k.geluTanh, k.geluTanhBackward, k.gelu = geluTanhAVX512, geluTanhBackwardAVX512, geluAVX512
 	k.geluBackward, k.tanh, k.softmaxBackward = geluBackwardAVX512, tanhAVX512, softmaxBackwardAVX512

@@ -9,7 +9,7 @@ func accelerated() []*kernels {
 	neon := portable()
 	neon.name, neon.width, neon.tile = "neon", neonWidth, tileNEON
 	neon.pairTile = nil
-	neon.strip, neon.transpose, neon.widen = 4, transposeNEON, widenNEON
+	neon.transposeRows, neon.transpose, neon.widen = 4, transposeNEON, widenNEON
 	neon.affine, neon.axpy, neon.mulAffine, neon.mulAdd, neon.rotate = affineNEON, axpyNEON, mulAffineNEON, mulAddNEON, rotateNEON
 	neon.sum, neon.dot, neon.max, neon.exp = sumNEON, dotNEON, maxNEON, expNEON
 	neon.tanh, neon.softmaxBackward = tanhNEON, softmaxBackwardNEON

@@ -28,6 +28,9 @@ func (v view) row(i int) []float32 { return v.data[i*v.stride:][:v.cols] }
 
 func (v view) slice(row, n int) view { return view{v.data[row*v.stride:], n, v.cols, v.stride} }
 
+// reshape cuts a dense view, or a single row, into rows of another length.
+func (v view) reshape(cols int) view { return view{v.data, v.rows * v.cols / cols, cols, cols} }
+
 func (v view) columns(col, n int) view {
 	if v.rows == 0 {
 		return v

@@ -15,31 +15,20 @@ func eachPiece(spans []span, of func(span) view, first, n int, do func(at int, p
 	}
 }
 
-// joinedSize returns the shape of one matrix of each span, laid end to end.
-func joinedSize(spans []span, of func(span) view) (rows, cols int) {
-	for _, s := range spans {
-		rows += of(s).rows
-	}
-	return rows, of(spans[len(spans)-1]).cols
-}
-
-// join returns a copy of those rows.
-func (w *worker) join(spans []span, of func(span) view) view {
-	out := w.scratch.matrix(joinedSize(spans, of))
-	if out.cols == w.width {
-		out.stride = w.width // so that it is a panel too
-	}
-	eachPiece(spans, of, 0, out.rows, func(at int, piece view) { w.copyRows(out.slice(at, piece.rows), piece) })
+// join returns a dense copy of those rows.
+func (w *worker) join(spans []span, of func(span) view, first, n int) view {
+	out := w.scratch.dense(n, of(spans[len(spans)-1]).cols)
+	eachPiece(spans, of, first, n, func(at int, piece view) { w.copyRows(out.slice(at, piece.rows), piece) })
 	return out
 }
 
-// joinedOperand is [worker.operand] of those rows.
-func (w *worker) joinedOperand(spans []span, of func(span) view, paired bool) packed {
+// joinedOperand is [worker.operand] of the first n of them.
+func (w *worker) joinedOperand(spans []span, of func(span) view, n int, paired bool) packed {
 	if paired { // a pair may lie across two spans
-		return w.operand(w.join(spans, of), paired)
+		return w.operand(w.join(spans, of, 0, n), paired)
 	}
-	p := w.newPacked(joinedSize(spans, of))
-	eachPiece(spans, of, 0, p.depth, func(at int, piece view) { w.packRows(p, at, piece) })
+	p := w.newPacked(n, of(spans[len(spans)-1]).cols)
+	eachPiece(spans, of, 0, n, func(at int, piece view) { w.packRows(p, at, piece) })
 	return p
 }
 
@@ -53,15 +42,15 @@ func (w *worker) operand(v view, paired bool) packed {
 	return p
 }
 
-// joinedTransposed packs the transpose of the spans' rows.
-func (w *worker) joinedTransposed(spans []span, of func(span) view, paired bool) packed {
-	rows, depth := joinedSize(spans, of)
+// joinedTransposed packs the transpose of the spans' first n rows.
+func (w *worker) joinedTransposed(spans []span, of func(span) view, n int, paired bool) packed {
+	depth := of(spans[len(spans)-1]).cols
 	if paired {
 		depth = pairs(depth)
 	}
-	p := w.newPacked(depth, rows)
+	p := w.newPacked(depth, n)
 	p.paired = paired
-	eachPiece(spans, of, 0, rows, func(at int, piece view) {
+	eachPiece(spans, of, 0, n, func(at int, piece view) {
 		if paired {
 			piece = w.pairColumns(piece)
 		}
@@ -78,15 +67,5 @@ func (w *worker) times(c, a view, b packed, row, col int, mode tileMode) {
 		a, row = w.pairColumns(a), row/2
 	}
 	w.multiply(c, a.plain(), b.block(row, a.cols, col, c.cols), mode)
-	w.scratch.used = used
-}
-
-// transposeTimes likewise computes c = aᵀ b.
-func (w *worker) transposeTimes(c, a view, b packed, row int, mode tileMode) {
-	used := w.scratch.used
-	if b.paired {
-		a, row = w.pairRows(a), row/2
-	}
-	w.multiply(c, a.transposed(), b.block(row, a.rows, 0, c.cols), mode)
 	w.scratch.used = used
 }

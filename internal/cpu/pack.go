@@ -39,10 +39,10 @@ func (w *worker) pack(src view) packed {
 
 // packRows stores src as the rows of p from the given one on.
 func (w *worker) packRows(p packed, row int, src view) {
-	const strip = 64 // rows, which stay in the first cache from one panel to the next
-	for first := 0; first < src.rows; first += strip {
+	const chunk = 64 // rows, which stay in the first cache from one panel to the next
+	for first := 0; first < src.rows; first += chunk {
 		for col := 0; col < src.cols; col += p.width {
-			from := src.slice(first, min(strip, src.rows-first)).columns(col, min(p.width, src.cols-col))
+			from := src.slice(first, min(chunk, src.rows-first)).columns(col, min(p.width, src.cols-col))
 			w.copyRows(view{p.panel(col / p.width)[(row+first)*p.width:], from.rows, from.cols, p.width}, from)
 		}
 	}
@@ -78,9 +78,9 @@ func (w *worker) flip(p packed) packed {
 
 // transposeInto sets dst[j·stride + i] to src[i, j].
 func (w *worker) transposeInto(dst []float32, stride int, src view) {
-	rows, cols := src.rows-src.rows%w.strip, src.cols&^3
-	for i := 0; i < rows && cols > 0; i += w.strip {
-		w.transpose(dst[i:][:(cols-1)*stride+w.strip], src.data[i*src.stride:][:(w.strip-1)*src.stride+cols], stride, src.stride, cols)
+	rows, cols := src.rows-src.rows%w.transposeRows, src.cols&^3
+	for i := 0; i < rows && cols > 0; i += w.transposeRows {
+		w.transpose(dst[i:][:(cols-1)*stride+w.transposeRows], src.data[i*src.stride:][:(w.transposeRows-1)*src.stride+cols], stride, src.stride, cols)
 	}
 	first := 0
 	if cols == src.cols {

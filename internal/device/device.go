@@ -223,7 +223,7 @@ type Attention struct {
 }
 
 // Visible returns which of so many keys the query at a position sees.
-func (a Attention) Visible(position, keys int) (first, end int) {
+func (a *Attention) Visible(position, keys int) (first, end int) {
 	if !a.Causal {
 		return 0, keys
 	}

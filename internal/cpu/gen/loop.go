@@ -23,7 +23,8 @@ func (x86) each(body func(turn), slices ...string) {
 type step struct {
 	slices map[string]reg.Register
 	index  reg.Register
-	mask   reg.Register // nil but in the last turn
+	mask   reg.Register      // nil but in the last turn
+	second map[vector]vector // if the step is [interleaved]
 }
 
 func (s step) at(slice string) Mem { return Mem{Base: s.slices[slice], Index: s.index, Scale: 4} }
@@ -32,6 +33,10 @@ func (s step) at(slice string) Mem { return Mem{Base: s.slices[slice], Index: s.
 func (s step) load(slice string) vector {
 	v := target.virtual()
 	switch {
+	case s.second != nil:
+		s.second[v] = target.virtual()
+		VMOVUPS(s.at(slice), v)
+		VMOVUPS(s.at(slice).Offset(target.bytes), s.second[v])
 	case s.mask == nil:
 		VMOVUPS(s.at(slice), v)
 	case hasMasks():
@@ -44,6 +49,9 @@ func (s step) load(slice string) vector {
 
 func (s step) store(slice string, v vector) {
 	switch {
+	case s.second != nil:
+		VMOVUPS(v, s.at(slice))
+		VMOVUPS(s.second[v], s.at(slice).Offset(target.bytes))
 	case s.mask == nil:
 		VMOVUPS(v, s.at(slice))
 	case hasMasks():
@@ -106,10 +114,27 @@ func loadSlices(params ...string) map[string]reg.Register {
 	return slices
 }
 
+// twoAtATime says whether loops begin with [interleaved] steps.
+var twoAtATime bool
+
 // loopOver runs body over as many values as left holds, and spoils left.
 func loopOver(slices map[string]reg.Register, left reg.Register, body func(step)) {
 	lanes, s := Imm(uint64(target.lanes())), step{slices: slices, index: GP64()}
 	XORQ(s.index, s.index)
+	if twoAtATime {
+		both, pair := Imm(uint64(2*target.lanes())), s
+		pair.second = map[vector]vector{}
+		JMP(LabelRef("enough"))
+		Label("pair")
+		on = interleaved{second: pair.second}
+		body(pair)
+		on = x86{}
+		ADDQ(both, s.index)
+		SUBQ(both, left)
+		Label("enough")
+		CMPQ(left, both)
+		JGE(LabelRef("pair"))
+	}
 	SUBQ(lanes, left)
 	JL(LabelRef("tail"))
 	Label("loop")

@@ -23,8 +23,10 @@ func main() {
 		move()
 		widen()
 		maximum()
+		twoAtATime = !hasMasks() // AVX-512's vectors are twice as long already
 		expAndSum()
 		exponentials()
+		twoAtATime = false
 	}
 
 	target = avx2 // these wait for memory, and would gain nothing from width

@@ -35,6 +35,9 @@ func expAndSum() {
 		e := exp(affine(s.load("x"), a, b))
 		s.store("x", e)
 		fold(VADDPS, s.live(e, zero), sum)
+		if s.second != nil {
+			fold(VADDPS, s.second[e], sum)
+		}
 	}, "x")
 	finishWith(VADDPS, sum)
 }
