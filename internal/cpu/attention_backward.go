@@ -3,7 +3,7 @@ package cpu
 import "github.com/assay/assay/internal/device"
 
 // The backward pass holds the scores of so many rows and keys at a time. A block
-// of keys stays in the second cache while all the rows go by.
+// of keys stays in the L2 cache while all the rows go by.
 const (
 	rowBlock = 6 * strip
 	keyBlock = 3 * maxWidth
@@ -25,7 +25,8 @@ func (d *Device) AttentionBackward(a device.Attention, sequences, gradients []de
 		tasks = appendTasks(tasks, a, i, queries, sequences[i].Keys(), parts)
 	}
 	d.shared.reset()
-	shares, values := make([]span, len(tasks)), 0
+	shares := make([]span, len(tasks))
+	values := 0
 	for i, t := range tasks {
 		shares[i] = span{k: d.shared.dense(t.keys, a.HeadDim), v: d.shared.dense(t.keys, a.HeadDim)}
 		values += 2 * t.keys * a.HeadDim
@@ -41,7 +42,8 @@ func (d *Device) AttentionBackward(a device.Attention, sequences, gradients []de
 			if t.kvHead != job/2 {
 				continue
 			}
-			spans, first := sequences[t.sequence].AppendSpans(nil), 0
+			spans := sequences[t.sequence].AppendSpans(nil)
+			first := 0
 			for j, grad := range spansOf(a, gradients[t.sequence], t.kvHead) {
 				to, from := of(grad), of(shares[i])
 				for key := range min(to.rows, t.keys-first) {
@@ -156,7 +158,8 @@ func (b *taskBackward) addStrip(p, ds view, row, key int) {
 
 // addOuter adds leftᵀ right to the keys' rows of sum. Each strip of keys skips the rows that come before it.
 func (b *taskBackward) addOuter(sum, left view, right packed, row, key int) {
-	used, perStep := b.scratch.used, 1
+	used := b.scratch.used
+	perStep := 1
 	if right.paired {
 		left, perStep = b.pairRows(left), 2
 	}

@@ -82,6 +82,35 @@ func TestProductsHaveTheSameBitsOnAnyNumberOfThreads(t *testing.T) {
 	}
 }
 
+func TestAttentionHasTheSameBitsOnAnyNumberOfThreads(t *testing.T) {
+	const tokens = 410
+	values := randn.New(1).Normal(tokens * 80)
+	results := func(a device.Attention, threads int) []float32 {
+		d := newDevice(available()[0], threads)
+		matrix := func(seed, heads int) device.Matrix {
+			return device.NewMatrix(d, tokens, heads*a.HeadDim, values[seed:])
+		}
+		span := func(seed int) device.Span {
+			return device.Span{Q: matrix(seed, a.Heads), K: matrix(seed+1, a.KVHeads), V: matrix(seed+2, a.KVHeads), Out: matrix(seed+3, a.Heads)}
+		}
+		s, grad := span(0), span(4)
+		s.LogSumExp = device.NewMatrix(d, tokens, a.Heads, nil)
+		d.Attention(a, []device.Sequence{{Own: s}})
+		d.AttentionBackward(a, []device.Sequence{{Own: s}}, []device.Sequence{{Own: grad}})
+		return slices.Concat(open(s.Out).data, open(grad.Q).data, open(grad.K).data, open(grad.V).data)
+	}
+	for _, a := range []device.Attention{
+		{Heads: 3, KVHeads: 1, HeadDim: 20, Scale: 0.2, Causal: true},
+		{Heads: 4, KVHeads: 2, HeadDim: 8, Scale: 0.2, Causal: true, Window: 99},
+		{Heads: 3, KVHeads: 3, HeadDim: 16, Scale: 0.2},
+	} {
+		want := results(a, 1)
+		for _, threads := range []int{2, 3, 16} {
+			assert.True(t, slices.Equal(want, results(a, threads)), "%+v on %d threads", a, threads)
+		}
+	}
+}
+
 func TestOneQueryHasTheBitsThatItHasAmongMany(t *testing.T) {
 	const keys = 700
 	d, values := newDevice(available()[0], 2), randn.New(1).Normal(keys*200)

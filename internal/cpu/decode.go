@@ -2,7 +2,7 @@ package cpu
 
 // attendOne runs one query of each of the heads that share their keys, as in
 // generation. The heads are the rows of its products, and the KV cache passes
-// through the first cache a chunk at a time. The sums are those of [worker.attend].
+// through the L1 cache a chunk at a time. The sums are those of [worker.attend].
 func (w *worker) attendOne(t *attentionTask, spans []span) {
 	const chunk = maxWidth
 	own := spans[len(spans)-1]

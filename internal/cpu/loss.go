@@ -84,7 +84,8 @@ func (d *Device) Logits(y, x device.Matrix, head device.Head) {
 // LogProbs implements [device.Device]. The gradient of −log p is
 // Σ p[v] w[v] − w[target], so it is gathered in the same pass over the vocabulary.
 func (d *Device) LogProbs(logProbs, dx, x device.Matrix, head device.Head, targets []int) {
-	in, table := d.left(x, head.Weight), head.Weight.(*weight)
+	in := d.left(x, head.Weight)
+	table := head.Weight.(*weight)
 	out, grad := d.write(logProbs), d.write(dx)
 	states := slices.Repeat([]softmax{{top: -math.MaxFloat32, slope: 1}}, in.rows)
 	d.Zero(dx)

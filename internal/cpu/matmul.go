@@ -18,11 +18,12 @@ func (s strided) from(row, col int) strided {
 }
 
 // multiply computes c = a b on one thread. A few rows of a stay in the first
-// cache while b streams past them, so b should fit in the second.
+// cache while b streams past them, so b should fit in L2.
 func (w *worker) multiply(c view, a strided, b packed, mode tileMode) {
 	whole, rest := c.cols/w.width, c.cols%w.width
 	panels := b.data[:(ceilDiv(c.cols, w.width)-1)*b.step+b.depth*w.width]
-	t, kernel := &w.call, w.tile
+	t := &w.call
+	kernel := w.tile
 	if b.paired {
 		kernel = w.pairTile
 	}
@@ -88,7 +89,8 @@ func (d *Device) run(p product) {
 	if p.c.rows == 0 {
 		return
 	}
-	width, work := d.kernels.width, max(p.c.rows, valueCost)*p.c.cols*p.depth
+	width := d.kernels.width
+	work := max(p.c.rows, valueCost) * p.c.cols * p.depth
 	panels, tiles := ceilDiv(p.c.cols, width), ceilDiv(p.c.rows, tileRows)
 	together := blockCols / width
 	if p.streamed {
@@ -188,7 +190,7 @@ func (d *Device) left(x device.Matrix, w device.Weight) view {
 	return d.roundedCopy
 }
 
-// LinearBackward implements [device.Device]. It turns the weight around a
+// LinearBackward implements [device.Device]. It transposes the weight a
 // block at a time, which costs little beside the product and saves a copy.
 func (d *Device) LinearBackward(dx, dy device.Matrix, w device.Weight, mode device.Mode) {
 	left := d.left(dy, w)

@@ -41,7 +41,7 @@ func BenchmarkProducts(b *testing.B) {
 }
 
 // BenchmarkTile is the ceiling for the products: one tile, again and again, with
-// all its operands in the first cache. What it lacks of the limit, no blocking can win.
+// all its operands in the L1 cache. What it lacks of the limit, no blocking can win.
 func BenchmarkTile(b *testing.B) {
 	k := timedKernels(b)
 	const depth, repeats = 96, 10_000

@@ -101,7 +101,8 @@ func (d *Device) Zero(dst device.Matrix) {
 
 // Embed implements [device.Device].
 func (d *Device) Embed(y device.Matrix, w device.Weight, ids []int, mode device.Mode) {
-	to, table := d.write(y), w.(*weight)
+	to := d.write(y)
+	table := w.(*weight)
 	if mode == device.Set && !table.paired && consecutive(ids) {
 		d.unpack(to, table, ids[0])
 		return

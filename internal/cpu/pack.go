@@ -39,7 +39,7 @@ func (w *worker) pack(src view) packed {
 
 // packRows stores src as the rows of p from the given one on.
 func (w *worker) packRows(p packed, row int, src view) {
-	const chunk = 64 // rows, which stay in the first cache from one panel to the next
+	const chunk = 64 // rows, which stay in the L1 cache from one panel to the next
 	for first := 0; first < src.rows; first += chunk {
 		for col := 0; col < src.cols; col += p.width {
 			from := src.slice(first, min(chunk, src.rows-first)).columns(col, min(p.width, src.cols-col))

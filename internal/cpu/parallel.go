@@ -9,10 +9,10 @@ import (
 // minParallel is the least work, in multiply-adds, that pays for another thread.
 const minParallel = 1 << 19
 
-// patience is how long a goroutine polls before it gives up its thread. Waking
+// spinTime is how long a goroutine polls before it gives up its thread. Waking
 // a thread takes as long as a small operation, and operations follow each
 // other closely.
-const patience = 200 * time.Microsecond
+const spinTime = 200 * time.Microsecond
 
 // A job is numbered tasks, which go to whichever worker is free.
 type job struct {
@@ -38,7 +38,8 @@ func (d *Device) threads(work int) int { return max(1, min(len(d.workers), work/
 // parallel runs tasks 0 to n−1, which together cost about so much work.
 func (d *Device) parallel(n, work int, task func(w *worker, i int)) {
 	defer runtime.KeepAlive(d) // and so its pool
-	threads, own := min(n, d.threads(work)), d.workers[0]
+	threads := min(n, d.threads(work))
+	own := d.workers[0]
 	if threads <= 1 {
 		for i := range n {
 			own.scratch.reset()
@@ -79,10 +80,10 @@ func (d *Device) serve(id int) {
 	}
 }
 
-// poll reports whether ready became true within our patience.
+// poll reports whether ready became true within spinTime.
 func poll(ready func() bool) bool {
 	for start := time.Now(); !ready(); runtime.Gosched() {
-		if time.Since(start) > patience {
+		if time.Since(start) > spinTime {
 			return false
 		}
 	}

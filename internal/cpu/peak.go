@@ -10,7 +10,8 @@ func (d *Device) Peak() float64 {
 	if d.kernels.limit == nil {
 		return 0
 	}
-	tasks, start := 32*len(d.workers), time.Now()
+	tasks := 32 * len(d.workers)
+	start := time.Now()
 	d.parallel(tasks, len(d.workers)*minParallel, func(w *worker, _ int) { w.limit(multiplies) })
 	return 2 * multiplies * float64(tasks) / time.Since(start).Seconds()
 }

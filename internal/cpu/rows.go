@@ -32,7 +32,7 @@ func (d *Device) Norm(y, x device.Matrix, n device.Norm) {
 				w.axpy(y, bias, 1)
 			}
 			if angles.rows > 0 {
-				w.turn(y, angles.row(i), 1)
+				w.rope(y, angles.row(i), 1)
 			}
 		}
 	})
@@ -42,7 +42,8 @@ func (d *Device) Norm(y, x device.Matrix, n device.Norm) {
 // g = s · dy ⊙ weight, dx = g − x s² mean(g ⊙ x) − mean(g); RMSNorm lacks the last term.
 func (d *Device) NormBackward(dx, dy, x device.Matrix, n device.Norm, mode device.Mode) {
 	out, upstream, in, gain := d.write(dx), open(dy), open(x), open(n.Weight).data
-	size, angles := float32(len(gain)), open(n.Angles)
+	size := float32(len(gain))
+	angles := open(n.Angles)
 	d.eachRow(out, func(w *worker, i int) {
 		buf, g := w.scratch.take(len(gain)), w.scratch.take(len(gain))
 		for col := 0; col < out.cols; col += len(gain) {
@@ -50,7 +51,7 @@ func (d *Device) NormBackward(dx, dy, x device.Matrix, n device.Norm, mode devic
 			dy := upstream.row(i)[col:][:len(gain)]
 			if angles.rows > 0 {
 				copy(g, dy)
-				w.turn(g, angles.row(i), -1)
+				w.rope(g, angles.row(i), -1)
 				dy = g
 			}
 			w.mulAffine(g, gain, dy, scale, 0)
@@ -81,13 +82,13 @@ func (d *Device) RoPEBackward(dx, angles device.Matrix, headDim int) {
 func (d *Device) rotate(x, angles view, headDim int, sign float32) {
 	d.eachRow(x, func(w *worker, i int) {
 		for head := x.row(i); len(head) > 0; head = head[headDim:] {
-			w.turn(head, angles.row(i), sign)
+			w.rope(head, angles.row(i), sign)
 		}
 	})
 }
 
-// turn rotates one head, backward if sign is −1.
-func (w *worker) turn(head, angles []float32, sign float32) {
+// rope rotates one head, backward if sign is −1.
+func (w *worker) rope(head, angles []float32, sign float32) {
 	half := len(angles) / 2
 	w.rotate(head[:half], head[half:2*half], angles[:half], angles[half:], sign)
 }

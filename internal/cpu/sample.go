@@ -50,12 +50,14 @@ func truncate(weights []float32, topK int, topP float64) {
 	// Sorting a whole vocabulary for each token is slow, so look at the heavy
 	// tokens first, and at lighter ones only if those are too few.
 	var ranked []int
-	held, enough := 0.0, topP*mass(weights)
+	held := 0.0
+	enough := topP * mass(weights)
 	for floor := float32(0x1p-8); ; floor *= floor {
 		ranked, held = ranked[:0], 0
 		for i, w := range weights {
 			if w > floor {
-				ranked, held = append(ranked, i), held+float64(w)
+				ranked = append(ranked, i)
+				held = held + float64(w)
 			}
 		}
 		if floor == 0 || topK > 0 && len(ranked) >= topK || topK == 0 && held >= enough {
@@ -75,7 +77,8 @@ func truncate(weights []float32, topK int, topP float64) {
 	}
 	clear(weights)
 	for i := 0; i < len(ranked) && enough > 0; i++ {
-		weights[ranked[i]], enough = kept[i], enough-float64(kept[i])
+		weights[ranked[i]] = kept[i]
+		enough = enough - float64(kept[i])
 	}
 }
 

@@ -58,7 +58,8 @@ func (d *Device) NewWeight(out, in int, dtype device.DType) device.Weight {
 	if p.paired {
 		p.depth = pairs(in)
 	}
-	p.data, p.step = d.pool.take(roundUp(out, p.width)*p.depth), p.depth*p.width
+	p.data = d.pool.take(roundUp(out, p.width) * p.depth)
+	p.step = p.depth * p.width
 	return &weight{p, in}
 }
 

@@ -39,7 +39,7 @@ type Device interface {
 	// LinearBackward computes dx = dy w.
 	LinearBackward(dx, dy Matrix, w Weight, mode Mode)
 
-	// Norm normalises each run of n.Weight.Cols columns, so that one call
+	// Norm normalises each group of n.Weight.Cols columns, so that one call
 	// serves a hidden state or all of its heads. y may be x.
 	Norm(y, x Matrix, n Norm)
 	// NormBackward takes Norm's input. With Set, dx may be dy.
@@ -155,7 +155,7 @@ const (
 type Norm struct {
 	Weight, Bias Matrix
 
-	// Angles [T, n], unless empty, takes each run on through RoPE. That needs
+	// Angles [T, n], unless empty, takes each group on through RoPE. That needs
 	// RMSNorm, and an n of at most [MaxNormedHead].
 	Angles Matrix
 
@@ -255,7 +255,7 @@ func (s *Sequence) Keys() int {
 	return keys
 }
 
-// A Span is a run of consecutive positions.
+// A Span is consecutive positions of a sequence.
 type Span struct {
 	Q, Out    Matrix // [queries, Heads·HeadDim]
 	K, V      Matrix // [keys, KVHeads·HeadDim]

@@ -49,7 +49,8 @@ func (t *timer) count(name string, multiplies int) func() {
 
 func (t *timer) print(took time.Duration, tokens int) {
 	took -= t.measuring
-	peak, all := stat.Mean(t.peaks, nil), row{took: took}
+	peak := stat.Mean(t.peaks, nil)
+	all := row{took: took}
 	line := func(name string, r row) {
 		fmt.Printf("%-28s %6.2f s %5.1f%% of the time", name, r.took.Seconds(), 100*r.took.Seconds()/took.Seconds())
 		if r.multiplies > 0 {

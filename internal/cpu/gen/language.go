@@ -18,21 +18,21 @@ type machine interface {
 	scalar(param string) vector
 	bits(b uint32) vector
 	// each runs body over the length of the first of the named slice parameters, and returns.
-	each(body func(turn), slices ...string)
+	each(body func(iteration), slices ...string)
 
 	apply(op operation, x, y vector) vector
-	// fma returns x·y + z, and spoils z.
+	// fma returns x·y + z, and overwrites z.
 	fma(x, y, z vector) vector
-	// affine returns x·a + b, and spoils x.
+	// affine returns x·a + b, and overwrites x.
 	affine(x, a, b vector) vector
-	// shiftLeft shifts the bits, and spoils x.
+	// shiftLeft shifts the bits, and overwrites x.
 	shiftLeft(x vector, n int) vector
-	// unlessBelow returns v, but 0 where x < floor, and spoils floor and v.
+	// unlessBelow returns v, but 0 where x < floor, and overwrites floor and v.
 	unlessBelow(x, floor, v vector) vector
 }
 
-// A turn is one of a loop.
-type turn interface {
+// An iteration of a loop reads and writes its part of the slices.
+type iteration interface {
 	load(slice string) vector
 	store(slice string, v vector)
 }

@@ -14,16 +14,16 @@ type x86 struct{}
 
 func (x86) begin(name, signature string) { text(name, signature) }
 
-func (x86) each(body func(turn), slices ...string) {
+func (x86) each(body func(iteration), slices ...string) {
 	loop(func(s step) { body(s) }, slices...)
 	finish()
 }
 
-// A step is one turn of a loop: a vector's lanes, of which the last turn masks some.
+// A step is one iteration of a loop: a vector's lanes, of which the last iteration masks some.
 type step struct {
 	slices map[string]reg.Register
 	index  reg.Register
-	mask   reg.Register      // nil but in the last turn
+	mask   reg.Register      // nil but in the last iteration
 	second map[vector]vector // if the step is [interleaved]
 }
 
@@ -117,12 +117,14 @@ func loadSlices(params ...string) map[string]reg.Register {
 // twoAtATime says whether loops begin with [interleaved] steps.
 var twoAtATime bool
 
-// loopOver runs body over as many values as left holds, and spoils left.
+// loopOver runs body over as many values as left holds, and overwrites left.
 func loopOver(slices map[string]reg.Register, left reg.Register, body func(step)) {
-	lanes, s := Imm(uint64(target.lanes())), step{slices: slices, index: GP64()}
+	lanes := Imm(uint64(target.lanes()))
+	s := step{slices: slices, index: GP64()}
 	XORQ(s.index, s.index)
 	if twoAtATime {
-		both, pair := Imm(uint64(2*target.lanes())), s
+		both := Imm(uint64(2 * target.lanes()))
+		pair := s
 		pair.second = map[vector]vector{}
 		JMP(LabelRef("enough"))
 		Label("pair")

@@ -113,7 +113,8 @@ func (n *neon) begin(name, signature string) {
 		panic(err)
 	}
 	n.offsets, n.registers = map[string]int{}, map[vector]int{}
-	function, size := parsed.(*ast.FuncType), 0
+	function := parsed.(*ast.FuncType)
+	size := 0
 	for _, field := range function.Params.List {
 		for _, param := range field.Names {
 			n.offsets[param.Name] = size
@@ -174,28 +175,28 @@ func (n *neon) unlessBelow(x, floor, v vector) vector {
 	return n.three("bic", v, v, n.three("fcmgt", n.names.XMM(), floor, x))
 }
 
-// A neonTurn has each slice's place in the register of its index, and takes so many values.
-type neonTurn struct {
+// A neonIteration has each slice's place in the register of its index, and takes so many values.
+type neonIteration struct {
 	*neon
 	slices []string
 	lanes  int
 }
 
-func (t neonTurn) move() string { return map[int]string{4: "FMOVQ", 1: "FMOVS"}[t.lanes] }
+func (t neonIteration) move() string { return map[int]string{4: "FMOVQ", 1: "FMOVS"}[t.lanes] }
 
 // load leaves zeros in the other lanes.
-func (t neonTurn) load(slice string) vector {
+func (t neonIteration) load(slice string) vector {
 	v := t.names.XMM()
 	t.emit(fmt.Sprintf("%s (R%d), F%%d", t.move(), slices.Index(t.slices, slice)), v)
 	return v
 }
 
-func (t neonTurn) store(slice string, v vector) {
+func (t neonIteration) store(slice string, v vector) {
 	t.emit(fmt.Sprintf("%s F%%d, (R%d)", t.move(), slices.Index(t.slices, slice)), v)
 }
 
 // live returns v, with the lanes past the end taken from other.
-func (t neonTurn) live(v vector, other func() vector) vector {
+func (t neonIteration) live(v vector, other func() vector) vector {
 	if t.lanes > 1 {
 		return v
 	}
@@ -204,7 +205,7 @@ func (t neonTurn) live(v vector, other func() vector) vector {
 	return out
 }
 
-func (n *neon) loop(body func(neonTurn), params ...string) {
+func (n *neon) loop(body func(neonIteration), params ...string) {
 	n.flush(true)
 	for i, name := range params {
 		n.line("MOVD %s_base+%d(FP), R%d", name, n.offsets[name], i)
@@ -213,7 +214,7 @@ func (n *neon) loop(body func(neonTurn), params ...string) {
 	for _, lanes := range []int{4, 1} {
 		n.line("B test%d", lanes)
 		fmt.Fprintf(&n.out, "loop%d:\n", lanes)
-		body(neonTurn{n, params, lanes})
+		body(neonIteration{n, params, lanes})
 		n.flush(false)
 		for i := range params {
 			n.line("ADD $%d, R%d", 4*lanes, i)
@@ -225,8 +226,8 @@ func (n *neon) loop(body func(neonTurn), params ...string) {
 	}
 }
 
-func (n *neon) each(body func(turn), params ...string) {
-	n.loop(func(t neonTurn) { body(t) }, params...)
+func (n *neon) each(body func(iteration), params ...string) {
+	n.loop(func(t neonIteration) { body(t) }, params...)
 	n.line("RET")
 }
 
@@ -242,23 +243,23 @@ func (n *neon) finishWith(pairwise string, v vector) {
 func (n *neon) reductions() {
 	n.begin("sum", "func(x []float32) float32")
 	sum := zero()
-	n.loop(func(t neonTurn) { n.three("fadd", sum, sum, t.load("x")) }, "x")
+	n.loop(func(t neonIteration) { n.three("fadd", sum, sum, t.load("x")) }, "x")
 	n.finishWith("faddp", sum)
 
 	n.begin("dot", "func(x, y []float32) float32")
 	sum = zero()
-	n.loop(func(t neonTurn) { fma(t.load("x"), t.load("y"), sum) }, "x", "y")
+	n.loop(func(t neonIteration) { fma(t.load("x"), t.load("y"), sum) }, "x", "y")
 	n.finishWith("faddp", sum)
 
 	n.begin("max", "func(x []float32) float32")
 	top := constant(math.Inf(-1))
-	n.loop(func(t neonTurn) { n.three("fmaxnm", top, top, t.live(t.load("x"), func() vector { return top })) }, "x")
+	n.loop(func(t neonIteration) { n.three("fmaxnm", top, top, t.live(t.load("x"), func() vector { return top })) }, "x")
 	n.finishWith("fmaxnmp", top)
 
 	n.begin("exp", "func(x []float32, a, b float32) float32")
 	a, b := n.scalar("a"), n.scalar("b")
 	sum = zero()
-	n.loop(func(t neonTurn) {
+	n.loop(func(t neonIteration) {
 		e := exp(affine(t.load("x"), a, b))
 		t.store("x", e)
 		n.three("fadd", sum, sum, t.live(e, zero))

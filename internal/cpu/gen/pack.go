@@ -77,7 +77,9 @@ func move() {
 func widen() {
 	text("widen", "func(dst, src []float32, width int)")
 	dst, src := Load(Param("dst").Base(), GP64()), Load(Param("src").Base(), GP64())
-	left, upper, row := Load(Param("dst").Len(), GP64()), on.bits(0xffff0000), target.vectors*target.bytes
+	left := Load(Param("dst").Len(), GP64())
+	upper := on.bits(0xffff0000)
+	row := target.vectors * target.bytes
 	Label("row")
 	for at := 0; at < row; at += target.bytes {
 		if at%cacheLine == 0 {

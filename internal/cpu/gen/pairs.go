@@ -33,7 +33,8 @@ func narrow() {
 	dst := Load(Param("dst").Base(), GP64())
 	loop(func(s step) {
 		x := s.load("src")
-		half, to := reg.Vector.Lookup(round(x, x).PhysicalIndex(), reg.S256), Mem{Base: dst, Index: s.index, Scale: 2}
+		half := reg.Vector.Lookup(round(x, x).PhysicalIndex(), reg.S256)
+		to := Mem{Base: dst, Index: s.index, Scale: 2}
 		if s.mask == nil {
 			VMOVDQU16(half, to)
 		} else {

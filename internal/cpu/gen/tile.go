@@ -68,7 +68,9 @@ func tileOf(rows, vectors int, op multiplyAdd) {
 	for i := range (rows + 1) * vectors {
 		registers[i/vectors] = append(registers[i/vectors], set.physical(i))
 	}
-	sums, columns, x := registers[:rows], registers[rows], set.physical((rows+1)*vectors)
+	sums := registers[:rows]
+	columns := registers[rows]
+	x := set.physical((rows + 1) * vectors)
 	eachOfC := func(do func(m Mem, sum reg.Physical)) {
 		row, cRow := GP64(), inBytes("cRow")
 		MOVQ(c, row)
@@ -117,7 +119,8 @@ func tileOf(rows, vectors int, op multiplyAdd) {
 	}
 	if rows == tileRows {
 		Comment("Each panel fetches some of the rows of A that the next call will need.")
-		fetch, fetched := GP64(), set.vectors-1
+		fetch := GP64()
+		fetched := set.vectors - 1
 		MOVQ(ahead, fetch)
 		for range fetched {
 			ADDQ(aRow, ahead)
@@ -168,7 +171,8 @@ func rowTile() {
 }
 
 func rowTileOf(panels int) {
-	set, t := target, Dereference(Param("t"))
+	set := target
+	t := Dereference(Param("t"))
 	label := func(name string) string { return fmt.Sprintf("%s%d", name, panels) }
 	width := set.vectors * set.bytes
 	c, a, b := Load(t.Field("c").Base(), GP64()), Load(t.Field("a").Base(), GP64()), Load(t.Field("b").Base(), GP64())

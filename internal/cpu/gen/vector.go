@@ -7,22 +7,22 @@ import "math"
 func arithmetic() {
 	on.begin("affine", "func(dst, x []float32, a, b float32)")
 	a, b := on.scalar("a"), on.scalar("b")
-	on.each(func(s turn) { s.store("dst", affine(s.load("x"), a, b)) }, "dst", "x")
+	on.each(func(s iteration) { s.store("dst", affine(s.load("x"), a, b)) }, "dst", "x")
 
 	on.begin("axpy", "func(dst, x []float32, a float32)")
 	a = on.scalar("a")
-	on.each(func(s turn) { s.store("dst", fma(s.load("x"), a, s.load("dst"))) }, "dst", "x")
+	on.each(func(s iteration) { s.store("dst", fma(s.load("x"), a, s.load("dst"))) }, "dst", "x")
 
 	on.begin("mulAffine", "func(dst, x, y []float32, a, b float32)")
 	a, b = on.scalar("a"), on.scalar("b")
-	on.each(func(s turn) { s.store("dst", mul(s.load("x"), affine(s.load("y"), a, b))) }, "dst", "x", "y")
+	on.each(func(s iteration) { s.store("dst", mul(s.load("x"), affine(s.load("y"), a, b))) }, "dst", "x", "y")
 
 	on.begin("mulAdd", "func(dst, x, y []float32)")
-	on.each(func(s turn) { s.store("dst", fma(s.load("x"), s.load("y"), s.load("dst"))) }, "dst", "x", "y")
+	on.each(func(s iteration) { s.store("dst", fma(s.load("x"), s.load("y"), s.load("dst"))) }, "dst", "x", "y")
 
 	on.begin("rotate", "func(x, y, cos, sin []float32, sign float32)")
 	sign := on.scalar("sign")
-	on.each(func(s turn) {
+	on.each(func(s iteration) {
 		x, y, cos, sin := s.load("x"), s.load("y"), s.load("cos"), mul(s.load("sin"), sign)
 		s.store("x", sub(mul(x, cos), mul(y, sin)))
 		s.store("y", add(mul(y, cos), mul(x, sin)))
@@ -83,20 +83,20 @@ func exponentials() {
 	on.begin("softmaxBackward", "func(p, ds []float32, a, b, c, d float32)")
 	a, b := on.scalar("a"), on.scalar("b")
 	c, d := on.scalar("c"), on.scalar("d")
-	on.each(func(s turn) {
+	on.each(func(s iteration) {
 		p := exp(affine(s.load("p"), a, b))
 		s.store("p", p)
 		s.store("ds", mul(p, affine(s.load("ds"), c, d)))
 	}, "p", "ds")
 
 	on.begin("swiglu", "func(y, gate, up []float32)")
-	on.each(func(s turn) {
+	on.each(func(s iteration) {
 		gate := s.load("gate")
 		s.store("y", mul(mul(gate, sigmoid(gate)), s.load("up")))
 	}, "y", "gate", "up")
 
 	on.begin("swigluBackward", "func(dGate, dUp, dy, gate, up []float32)")
-	on.each(func(s turn) {
+	on.each(func(s iteration) {
 		gate, dy := s.load("gate"), s.load("dy")
 		on := sigmoid(gate)
 		silu := mul(gate, on)
@@ -105,13 +105,13 @@ func exponentials() {
 	}, "dGate", "dUp", "dy", "gate", "up")
 
 	on.begin("geluTanh", "func(y, x []float32)")
-	on.each(func(s turn) {
+	on.each(func(s iteration) {
 		x := s.load("x")
 		s.store("y", mul(x, sigmoid(mul(x, polynomial(mul(x, x), geluB, geluA)))))
 	}, "y", "x")
 
 	on.begin("geluTanhBackward", "func(dx, dy, x []float32)")
-	on.each(func(s turn) {
+	on.each(func(s iteration) {
 		x := s.load("x")
 		square := mul(x, x)
 		on := sigmoid(mul(x, polynomial(square, geluB, geluA)))
@@ -121,7 +121,7 @@ func exponentials() {
 
 	// x Φ(x) = max(x, 0) − |x| Φ(−|x|)
 	on.begin("gelu", "func(y, x []float32)")
-	on.each(func(s turn) {
+	on.each(func(s iteration) {
 		x := s.load("x")
 		abs := most(sub(zero(), x), x)
 		tail, _ := normalTail(abs)
@@ -130,7 +130,7 @@ func exponentials() {
 
 	// The slope is Φ(x) + x φ(x), with Φ(x) = ½ ± (½ − Φ(−|x|)).
 	on.begin("geluBackward", "func(dx, dy, x []float32)")
-	on.each(func(s turn) {
+	on.each(func(s iteration) {
 		x := s.load("x")
 		tail, bell := normalTail(most(sub(zero(), x), x))
 		sign := on.apply(opAnd, x, on.bits(1<<31))
@@ -140,5 +140,5 @@ func exponentials() {
 
 	on.begin("tanh", "func(x []float32, a float32)")
 	a = on.scalar("a")
-	on.each(func(s turn) { s.store("x", tanh(mul(s.load("x"), a))) }, "x")
+	on.each(func(s iteration) { s.store("x", tanh(mul(s.load("x"), a))) }, "x")
 }

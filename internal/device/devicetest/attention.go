@@ -77,8 +77,8 @@ func (s *suite) expectGradients(what string, value, grad span, loss func() float
 
 func attention(s *suite) {
 	grouped := device.Attention{Heads: 4, KVHeads: 2, HeadDim: 8, Scale: 0.4, Causal: true, Precision: s.weights}
-	packedSequences(s, grouped, [][2]int{{1, 1}, {7, 7}, {140, 140}, {30, 150}})
-	packedSequences(s, device.Attention{Heads: 1, KVHeads: 1, HeadDim: 80, Scale: 0.2, Precision: s.weights}, [][2]int{{5, 5}, {50, 131}})
+	packedSequences(s, grouped, [][2]int{{1, 1}, {7, 7}, {201, 201}, {30, 150}})
+	packedSequences(s, device.Attention{Heads: 1, KVHeads: 1, HeadDim: 80, Scale: 0.2, Precision: s.weights}, [][2]int{{5, 5}, {50, 131}, {260, 260}})
 	sharedSpans(s, grouped, []int{133}, 1, []int{20, 3})
 	sharedSpans(s, grouped, []int{9}, 0, []int{20, 3})
 

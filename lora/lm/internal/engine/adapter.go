@@ -36,7 +36,8 @@ func (b *bottleneck) layout() *bottleneck { return b }
 func withBlocks(parts []part, blocks int) (b bottleneck) {
 	for _, p := range parts {
 		p.offset, p.width = b.width, blocks*p.rank
-		b.parts, b.width = append(b.parts, p), b.width+p.width
+		b.parts = append(b.parts, p)
+		b.width = b.width + p.width
 	}
 	return b
 }
@@ -119,7 +120,7 @@ func (b *branch) forward(n *Network, route lora.Route, y, h, x device.Matrix, mo
 		n.d.Linear(y, x, b.base.weight, b.base.bias, mode)
 		return
 	}
-	wide := n.scratch.Typed(x.Rows, b.update.width, n.between)
+	wide := n.scratch.Typed(x.Rows, b.update.width, n.actType)
 	b.update.toBottleneck(n.d, wide, x)
 	b.shut(n.d, wide, route.Uses)
 	if !h.Empty() {
@@ -142,7 +143,7 @@ func (b *branch) backward(n *Network, route lora.Route, dx, dh, dy device.Matrix
 		n.d.LinearBackward(dx, dy, b.base.weight, device.Set)
 		return
 	}
-	dWide := n.scratch.Typed(dy.Rows, b.update.width, n.between)
+	dWide := n.scratch.Typed(dy.Rows, b.update.width, n.actType)
 	b.update.fromOutput(n.d, dWide, dy)
 	b.shut(n.d, dWide, route.Trains)
 	if !dh.Empty() { // (B − B0)ᵀ dy + B0ᵀ dy = Bᵀ dy

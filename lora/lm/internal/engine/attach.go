@@ -111,9 +111,11 @@ func (b *branch) setPart(n *Network, i int, f *lora.Factors) (down, up device.Ma
 func (m *mergedCopy) set(n *Network, factors []*lora.Factors) {
 	m.copy.set(n, factors)
 	for i, f := range factors {
-		mark, first := n.scratch.Mark(), m.parts[i].column
+		mark := n.scratch.Mark()
+		first := m.parts[i].column
 		down, up := m.setPart(n, i, f)
-		rows, right := n.scratch.Matrix(f.Out, f.In), n.rightFactor(down)
+		rows := n.scratch.Matrix(f.Out, f.In)
+		right := n.rightFactor(down)
 		n.d.Embed(rows, m.base.weight, count(first, f.Out), device.Set)
 		n.d.LinearBackward(rows, up, right, device.Add)
 		n.d.SetWeight(m.copy.weight, first, rows)

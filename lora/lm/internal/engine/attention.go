@@ -59,7 +59,7 @@ func (a *Attention) forward(p *pass, y, x device.Matrix, mode device.Mode) {
 	} else {
 		a.QKV.forward(p, qkv, x, device.Set)
 	}
-	a.normAndTurn(p)
+	a.normAndRotate(p)
 	out := p.activation(&a.out, a.queryWidth())
 	p.saved[&a.logSumExp] = p.store.Matrix(p.rows, a.Heads)
 	a.attend(p)
@@ -70,7 +70,7 @@ func (a *Attention) backward(b *backward, dy device.Matrix) device.Matrix {
 	dOut := a.Out.backward(b, dy)
 	dQKV := b.temporary(a.QKV.out())
 	a.attendBackward(b, dQKV, dOut)
-	a.normAndTurnBackward(b, dQKV)
+	a.normAndRotateBackward(b, dQKV)
 	if !a.Interleaved {
 		return a.QKV.backward(b, dQKV)
 	}
@@ -96,9 +96,9 @@ func (a *Attention) interleavedHeads(m device.Matrix) []device.Matrix {
 	return heads
 }
 
-// normAndTurn makes the queries and keys. Normed ones are not saved, but made
+// normAndRotate makes the queries and keys. Normed ones are not saved, but made
 // again on the way back: that is cheap, and they would add a fifth to the memory.
-func (a *Attention) normAndTurn(p *pass) {
+func (a *Attention) normAndRotate(p *pass) {
 	qk := a.queriesAndKeys(p.saved[&a.qkv])
 	if a.QueryNorm != nil {
 		raw := qk
@@ -107,20 +107,20 @@ func (a *Attention) normAndTurn(p *pass) {
 		p.d.Norm(a.q(qk), a.q(raw), forQueries)
 		p.d.Norm(a.k(qk), a.k(raw), forKeys)
 	}
-	if a.RoPE != nil && !a.normsTurn() {
+	if a.RoPE != nil && !a.fusesRoPE() {
 		a.RoPE.forward(p, qk, a.HeadDim)
 	}
 	p.saved[&a.qk] = qk
 }
 
-func (a *Attention) normAndTurnBackward(b *backward, dQKV device.Matrix) {
-	if a.RoPE != nil && !a.normsTurn() {
+func (a *Attention) normAndRotateBackward(b *backward, dQKV device.Matrix) {
+	if a.RoPE != nil && !a.fusesRoPE() {
 		a.RoPE.backward(b, a.queriesAndKeys(dQKV), a.HeadDim)
 	}
 	if a.QueryNorm == nil {
 		return
 	}
-	for _, r := range b.replicas {
+	for _, r := range b.segments {
 		grad, raw := r.rows(dQKV), r.of.saved(&a.qkv)
 		forQueries, forKeys := a.norms(r.of.pass, r.of.row, grad.Rows)
 		b.d.NormBackward(a.q(grad), a.q(grad), a.q(raw), forQueries, device.Set)
@@ -128,8 +128,8 @@ func (a *Attention) normAndTurnBackward(b *backward, dQKV device.Matrix) {
 	}
 }
 
-// normsTurn reports whether the device can do RoPE in the same pass as the norms.
-func (a *Attention) normsTurn() bool {
+// fusesRoPE reports whether the device can do RoPE in the same pass as the norms.
+func (a *Attention) fusesRoPE() bool {
 	return a.RoPE != nil && a.QueryNorm != nil && !a.QueryNorm.Center && a.HeadDim <= device.MaxNormedHead &&
 		a.QueryNorm.Size == a.HeadDim && 2*len(a.RoPE.Frequencies) == a.HeadDim
 }
@@ -137,7 +137,7 @@ func (a *Attention) normsTurn() bool {
 // norms returns them for some rows of a pass.
 func (a *Attention) norms(p *pass, row, rows int) (forQueries, forKeys device.Norm) {
 	forQueries, forKeys = a.QueryNorm.loaded, a.KeyNorm.loaded
-	if a.normsTurn() {
+	if a.fusesRoPE() {
 		forQueries.Angles = a.RoPE.anglesOf(p).Slice(row, rows)
 		forKeys.Angles = forQueries.Angles
 	}
@@ -177,16 +177,16 @@ func (a *Attention) attend(p *pass) {
 func (a *Attention) attendBackward(b *backward, dQKV, dOut device.Matrix) {
 	for _, p := range b.passes {
 		if a.QueryNorm != nil && b.block >= p.firstSaved {
-			a.normAndTurn(p)
+			a.normAndRotate(p)
 		}
 	}
 	b.d.Zero(dQKV.Columns(a.queryWidth(), 2*a.keyWidth()))
-	gradient := func(r *replica) device.Span {
+	gradient := func(r *gradSegment) device.Span {
 		rows := r.rows(dQKV)
 		return device.Span{Q: a.q(rows), K: a.k(rows), V: a.v(rows), Out: r.rows(dOut)}
 	}
 	var values, grads []device.Sequence
-	for _, r := range b.replicas {
+	for _, r := range b.segments {
 		var v, g []device.Span
 		switch {
 		case b.summed:
@@ -210,7 +210,7 @@ func (a *Attention) attendBackward(b *backward, dQKV, dOut device.Matrix) {
 
 // ancestorKeys returns the keys and values before a segment, and where their
 // gradients are summed: in the same matrix, or in an earlier pass's cache.
-func (a *Attention) ancestorKeys(b *backward, r *replica, gradient func(*replica) device.Span) (values, grads []device.Span) {
+func (a *Attention) ancestorKeys(b *backward, r *gradSegment, gradient func(*gradSegment) device.Span) (values, grads []device.Span) {
 	inBatch := r.path()
 	for _, s := range r.of.ancestors() {
 		var g device.Span

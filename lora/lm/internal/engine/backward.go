@@ -8,32 +8,32 @@ import (
 )
 
 // A backward takes the loss's gradient back through a pass. Products run over
-// all of its rows at once, and what needs saved activations goes replica by replica.
+// all of its rows at once, and what needs saved activations goes a segment at a time.
 type backward struct {
 	*job
-	passes   []*pass // that the replicas mirror, the earliest first
-	replicas []*replica
-	leaves   []*replica // for the pass's leaves, in their order
+	passes   []*pass // that took its segments forward, the earliest first
+	segments []*gradSegment
+	leaves   []*gradSegment // for the pass's leaves, in their order
 	rows     int
-	routes   []routeRun
+	routes   []routedRows
 
 	dx    device.Matrix // the gradient for the residual stream
 	block int           // that is running
 }
 
-// A replica is the rows of a backward pass that mirror a segment. If gradients
-// are summed, each of the pass's segments has one. Otherwise every sequence has
-// its own for each segment on its path, since their gradients differ.
-type replica struct {
+// A gradSegment is the rows of a backward pass that hold a segment's gradient.
+// If gradients are summed, each of the pass's segments has one. Otherwise every
+// sequence has its own for each segment on its path, since their gradients differ.
+type gradSegment struct {
 	of     *segment
-	parent *replica // nil if the segment's parent has none
+	parent *gradSegment // nil if the segment's parent has none
 	row    int
 }
 
-func (r *replica) rows(m device.Matrix) device.Matrix { return m.Slice(r.row, len(r.of.tokens)) }
+func (r *gradSegment) rows(m device.Matrix) device.Matrix { return m.Slice(r.row, len(r.of.tokens)) }
 
-// path lists the replica after its ancestors.
-func (r *replica) path() (path []*replica) {
+// path lists r after its ancestors.
+func (r *gradSegment) path() (path []*gradSegment) {
 	for ; r != nil; r = r.parent {
 		path = append(path, r)
 	}
@@ -45,13 +45,13 @@ func (r *replica) path() (path []*replica) {
 func (p *pass) newBackward() *backward {
 	b := &backward{job: p.job}
 	if p.summed {
-		mirror := map[*segment]*replica{}
+		gradOf := map[*segment]*gradSegment{}
 		for _, s := range p.segments {
-			mirror[s] = b.add(s, mirror[s.parent])
+			gradOf[s] = b.add(s, gradOf[s.parent])
 		}
 	} else {
 		for _, leaf := range p.leaves {
-			var parent *replica
+			var parent *gradSegment
 			for _, s := range leaf.path() {
 				parent = b.add(s, parent)
 			}
@@ -61,9 +61,9 @@ func (p *pass) newBackward() *backward {
 	return b
 }
 
-func (b *backward) add(s *segment, parent *replica) *replica {
-	r := &replica{s, parent, b.rows}
-	b.replicas = append(b.replicas, r)
+func (b *backward) add(s *segment, parent *gradSegment) *gradSegment {
+	r := &gradSegment{s, parent, b.rows}
+	b.segments = append(b.segments, r)
 	b.routes = appendRoute(b.routes, s, b.rows)
 	b.rows += len(s.tokens)
 	if s.sequence != nil {
@@ -76,7 +76,7 @@ func (b *backward) add(s *segment, parent *replica) *replica {
 }
 
 // temporary returns a matrix that lasts for the block.
-func (b *backward) temporary(cols int) device.Matrix { return b.scratch.Typed(b.rows, cols, b.between) }
+func (b *backward) temporary(cols int) device.Matrix { return b.scratch.Typed(b.rows, cols, b.actType) }
 
 // run is the forward pass in reverse, as far as the lowest block that a hook needs.
 func (b *backward) run(ctx context.Context) error {

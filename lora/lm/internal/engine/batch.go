@@ -16,7 +16,7 @@ type batch struct {
 
 func (j *job) plan(roots []*segment) (batches []batch) {
 	limit := j.options.Limits.Tokens
-	for _, trees := range fill(roots, limit, j.cost) {
+	for _, trees := range pack(roots, limit, j.cost) {
 		var b batch
 		if root := trees[0]; root.children != nil && j.cost(root) > limit {
 			b.segments, b.later = trees, j.plan(root.children)
@@ -76,9 +76,10 @@ func (j *job) runBatch(ctx context.Context, b batch, held int, visit func(*pass)
 	}
 
 	prefix := b.segments[0]
-	prefix.cache = j.newCache(p.rows, j.between)
+	prefix.cache = j.newCache(p.rows, j.actType)
 	if j.summed {
-		prefix.dCache, prefix.dOutput = j.newCache(p.rows, device.Float32), j.kept.Zeros(p.rows, j.Hidden)
+		prefix.dCache = j.newCache(p.rows, device.Float32)
+		prefix.dOutput = j.kept.Zeros(p.rows, j.Hidden)
 		for _, m := range prefix.dCache {
 			j.d.Zero(m)
 		}
@@ -99,12 +100,12 @@ func (j *job) runBatch(ctx context.Context, b batch, held int, visit func(*pass)
 	return back.run(ctx)
 }
 
-// fill cuts items into runs that cost at most limit, or are a single item.
-func fill[T any](items []T, limit int, cost func(T) int) [][]T {
+// pack cuts items into batches that cost at most limit, or are a single item.
+func pack[T any](items []T, limit int, cost func(T) int) [][]T {
 	used := 0
-	return splitWhere(items, func(run []T, next T) bool {
-		if len(run) == 1 {
-			used = cost(run[0])
+	return splitWhere(items, func(group []T, next T) bool {
+		if len(group) == 1 {
+			used = cost(group[0])
 		}
 		used += cost(next)
 		return used > limit

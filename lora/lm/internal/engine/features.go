@@ -31,7 +31,7 @@ func (n *Network) blockOf() map[string]int {
 }
 
 func (n *Network) extentOf(scope Scope, sequences []Sequence) extent {
-	e := n.whole(longest(sequences))
+	e := n.withLogits(longest(sequences))
 	if e.gradients = scope.Kind.HasGrad(); e.gradients {
 		return e
 	}
@@ -53,7 +53,8 @@ func (n *Network) Read(ctx context.Context, setup Setup, scope Scope, sequences 
 		return err
 	}
 	h := newFeatureHook(j, scope)
-	j.hooks, j.tapped = append(j.hooks, h), len(scope.Taps) > 0
+	j.hooks = append(j.hooks, h)
+	j.tapped = len(scope.Taps) > 0
 	return j.run(ctx, sequences, func(p *pass) error {
 		readings, err := h.read(ctx, p)
 		for i := 0; err == nil && i < len(readings); i++ {
@@ -103,7 +104,8 @@ func newFeatureHook(j *job, scope Scope) *featureHook {
 			h.width += width
 		}
 		w := h.sites[at]
-		h.offsets[name], j.lowest = w.offset+column, min(j.lowest, lowest)
+		h.offsets[name] = w.offset + column
+		j.lowest = min(j.lowest, lowest)
 		for i, tapped := range scope.Taps {
 			if tapped == name {
 				w.taps = append(w.taps, tap{i, column, ranks[name]})

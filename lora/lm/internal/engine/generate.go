@@ -40,7 +40,7 @@ func (n *Network) Generate(ctx context.Context, setup Setup, streams []*Stream, 
 	for _, s := range streams {
 		positions = max(positions, s.positions())
 	}
-	j, err := n.begin(ctx, setup, n.whole(positions))
+	j, err := n.begin(ctx, setup, n.withLogits(positions))
 	if err != nil {
 		return err
 	}
@@ -59,9 +59,9 @@ func (j *job) streamBatches(streams []*Stream) (batches [][]*Stream) {
 	const tokensPerStream = 16
 	perToken := 0
 	for _, b := range j.blocks {
-		perToken += b.kv * j.between.Size()
+		perToken += b.kv * j.actType.Size()
 	}
-	for _, batch := range fill(streams, int(min(j.budget/int64(perToken), math.MaxInt32)), (*Stream).positions) {
+	for _, batch := range pack(streams, int(min(j.budget/int64(perToken), math.MaxInt32)), (*Stream).positions) {
 		batches = slices.AppendSeq(batches, slices.Chunk(batch, max(1, j.options.Limits.Tokens/tokensPerStream)))
 	}
 	return batches
@@ -78,15 +78,16 @@ func (j *job) prefill(ctx context.Context, streams []*Stream) error {
 		room := 0
 		if s.sequence != nil {
 			stream := streams[s.sequence.Index]
-			stream.leaf, room = s, stream.Room
+			stream.leaf = s
+			room = stream.Room
 			s.tokens = s.tokens[:len(s.tokens)-1]
 		}
-		if s.cache = j.newCache(len(s.tokens)+room, j.between); len(s.tokens) > 0 {
+		if s.cache = j.newCache(len(s.tokens)+room, j.actType); len(s.tokens) > 0 {
 			segments = append(segments, s)
 		}
 	}
 	mark := j.kept.Mark()
-	for _, batch := range fill(segments, j.options.Limits.Tokens, func(s *segment) int { return len(s.tokens) }) {
+	for _, batch := range pack(segments, j.options.Limits.Tokens, func(s *segment) int { return len(s.tokens) }) {
 		if err := j.newPass(batch).forward(ctx); err != nil {
 			return err
 		}

@@ -34,7 +34,7 @@ func (n *Network) Gradients(ctx context.Context, setup Setup, sequences []Sequen
 // sumGradients leaves them on the device, until the next call.
 func (n *Network) sumGradients(ctx context.Context, setup Setup, sequences []Sequence, slope Slope) (gradientHook, error) {
 	sequences = untilLastScored(sequences)
-	e := n.whole(longest(sequences))
+	e := n.withLogits(longest(sequences))
 	e.gradients = true
 	j, err := n.begin(ctx, setup, e)
 	if err != nil {
@@ -44,7 +44,8 @@ func (n *Network) sumGradients(ctx context.Context, setup Setup, sequences []Seq
 	for _, f := range setup.Adapter.Layers {
 		sums[f.Name] = factorSums{n.kept.Zeros(2*f.Rank, f.In), n.kept.Zeros(f.Out, 2*f.Rank)}
 	}
-	j.hooks, j.summed = append(j.hooks, sums), true
+	j.hooks = append(j.hooks, sums)
+	j.summed = true
 	for !n.blocks[j.lowest].adapted() {
 		j.lowest++
 	}
@@ -94,12 +95,12 @@ func (gradientHook) forward(*pass, site, device.Matrix) {}
 func (g gradientHook) backward(b *backward, at site, dh, dy device.Matrix) {
 	saved := b.passes[0].saved
 	x, h := saved[&at.linear.input], saved[&at.linear.bottleneck]
-	for _, run := range b.routes {
+	for _, r := range b.routes {
 		first, end := 1, 1
-		if run.route.Trains(lora.Deployed) {
+		if r.route.Trains(lora.Deployed) {
 			first = 0
 		}
-		if run.route.Trains(lora.Quarantine) {
+		if r.route.Trains(lora.Quarantine) {
 			end = 2
 		}
 		if first == end {
@@ -107,8 +108,8 @@ func (g gradientHook) backward(b *backward, at site, dh, dy device.Matrix) {
 		}
 		for _, p := range at.linear.adapter.layout().parts {
 			from, width := first*p.rank, (end-first)*p.rank
-			b.d.SumOuter(g[p.Name].a.Slice(from, width), run.rows(p.of(dh).Columns(from, width)), run.rows(x))
-			b.d.SumOuter(g[p.Name].b.Columns(from, width), run.rows(p.output(dy)), run.rows(p.of(h).Columns(from, width)))
+			b.d.SumOuter(g[p.Name].a.Slice(from, width), r.rows(p.of(dh).Columns(from, width)), r.rows(x))
+			b.d.SumOuter(g[p.Name].b.Columns(from, width), r.rows(p.output(dy)), r.rows(p.of(h).Columns(from, width)))
 		}
 	}
 }

@@ -53,8 +53,8 @@ func (l *Linear) forward(p *pass, y, x device.Matrix, mode device.Mode) {
 		h = p.activation(&l.bottleneck, l.adapter.layout().width)
 	}
 	p.saved[&l.input] = x
-	for _, run := range p.routes {
-		l.adapter.forward(p.Network, run.route, run.rows(y), run.rows(h), run.rows(x), mode)
+	for _, r := range p.routes {
+		l.adapter.forward(p.Network, r.route, r.rows(y), r.rows(h), r.rows(x), mode)
 	}
 	p.show(at, h)
 }
@@ -70,26 +70,26 @@ func (l *Linear) backward(b *backward, dy device.Matrix) device.Matrix {
 	if b.watches(at) {
 		dh = b.temporary(l.adapter.layout().width)
 	}
-	for _, run := range b.routes {
-		l.adapter.backward(b.Network, run.route, run.rows(dx), run.rows(dh), run.rows(dy))
+	for _, r := range b.routes {
+		l.adapter.backward(b.Network, r.route, r.rows(dx), r.rows(dh), r.rows(dy))
 	}
 	b.show(at, dh, dy)
 	return dx
 }
 
-// A routeRun is consecutive rows that take one route.
-type routeRun struct {
+// routedRows are consecutive rows that take one route.
+type routedRows struct {
 	route    lora.Route
 	first, n int
 }
 
-func (r routeRun) rows(m device.Matrix) device.Matrix { return m.Slice(r.first, r.n) }
+func (r routedRows) rows(m device.Matrix) device.Matrix { return m.Slice(r.first, r.n) }
 
-// appendRoute extends the runs by a segment's rows.
-func appendRoute(runs []routeRun, s *segment, row int) []routeRun {
-	if len(runs) == 0 || runs[len(runs)-1].route != s.route {
-		runs = append(runs, routeRun{route: s.route, first: row})
+// appendRoute adds a segment's rows to the list.
+func appendRoute(all []routedRows, s *segment, row int) []routedRows {
+	if len(all) == 0 || all[len(all)-1].route != s.route {
+		all = append(all, routedRows{route: s.route, first: row})
 	}
-	runs[len(runs)-1].n += len(s.tokens)
-	return runs
+	all[len(all)-1].n += len(s.tokens)
+	return all
 }

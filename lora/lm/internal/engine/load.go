@@ -23,7 +23,8 @@ type loader struct {
 
 // load reads the weights that a call needs and the network lacks, and attaches the adapter.
 func (n *Network) load(ctx context.Context, s Setup, e extent) error {
-	l, factors := &loader{Network: n, ctx: ctx}, s.factors()
+	l := &loader{Network: n, ctx: ctx}
+	factors := s.factors()
 	var merge map[string]*lora.Factors
 	if n.merges(s) {
 		merge = factors
@@ -194,7 +195,8 @@ type strips[T any] struct {
 func (s *strips[T]) add(values []T) error {
 	for len(values) > 0 {
 		n := min(len(values), s.size-len(*s.buffer))
-		*s.buffer, values = append(slices.Grow(*s.buffer, n), values[:n]...), values[n:]
+		*s.buffer = append(slices.Grow(*s.buffer, n), values[:n]...)
+		values = values[n:]
 		if len(*s.buffer) == s.size {
 			if err := s.end(nil); err != nil {
 				return err

@@ -27,7 +27,8 @@ func (s *segment) predictors(rows []device.Matrix, m device.Matrix, of *Sequence
 // cutLike cuts pieces as long as the given ones from the top of m, and returns the rest too.
 func cutLike(m device.Matrix, like []device.Matrix) (pieces []device.Matrix, rest device.Matrix) {
 	for _, l := range like {
-		pieces, m = append(pieces, m.Slice(0, l.Rows)), m.Slice(l.Rows, m.Rows-l.Rows)
+		pieces = append(pieces, m.Slice(0, l.Rows))
+		m = m.Slice(l.Rows, m.Rows-l.Rows)
 	}
 	return pieces, m
 }
@@ -63,11 +64,13 @@ func (p *pass) score(ctx context.Context) (*scores, error) {
 		out.dx = p.kept.Matrix(len(targets), p.Hidden)
 	}
 	defer p.scratch.Release(p.scratch.Mark())
-	normed, logProbs := p.scratch.Typed(len(targets), p.Hidden, p.between), p.scratch.Matrix(len(targets), 1)
+	normed := p.scratch.Typed(len(targets), p.Hidden, p.actType)
+	logProbs := p.scratch.Matrix(len(targets), 1)
 	p.d.Norm(normed, out.x, p.Norm.loaded)
 	p.d.LogProbs(logProbs, out.dx, normed, head, targets)
 
-	all, start := make([]float32, len(targets)), 0
+	all := make([]float32, len(targets))
+	start := 0
 	for _, end := range ends {
 		out.logProbs = append(out.logProbs, all[start:end:end])
 		start = end
@@ -79,7 +82,8 @@ func (p *pass) score(ctx context.Context) (*scores, error) {
 func (s *scores) backward(ctx context.Context, weights []float32) error {
 	s.d.ScaleRows(s.dx, weights)
 	s.d.NormBackward(s.dx, s.dx, s.x, s.Norm.loaded, device.Set)
-	b, rest := s.newBackward(), s.dx
+	b := s.newBackward()
+	rest := s.dx
 	for _, leaf := range b.leaves {
 		var to, from []device.Matrix
 		for _, earlier := range leaf.path()[0].of.ancestors() {
@@ -99,20 +103,21 @@ func (n *Network) logitHead() device.Head { return device.Head{Weight: n.head, S
 // nextLogits returns, in kept memory, the scores of every token to follow each row of the pass.
 func (p *pass) nextLogits() device.Matrix {
 	defer p.scratch.Release(p.scratch.Mark())
-	normed, logits := p.temporary(p.Hidden), p.kept.Matrix(p.rows, p.Vocabulary)
+	normed := p.temporary(p.Hidden)
+	logits := p.kept.Matrix(p.rows, p.Vocabulary)
 	p.d.Norm(normed, p.output, p.Norm.loaded)
 	p.d.Logits(logits, normed, p.logitHead())
 	return logits
 }
 
-// whole is the extent of a call that needs logits.
-func (n *Network) whole(tokens int) extent {
+// withLogits is the extent of a call that needs logits.
+func (n *Network) withLogits(tokens int) extent {
 	return extent{depth: len(n.blocks), logits: true, tokens: tokens}
 }
 
 // Logits returns, for each position in turn, the scores of every token to come next.
 func (n *Network) Logits(ctx context.Context, setup Setup, tokens []int) ([]float32, error) {
-	j, err := n.begin(ctx, setup, n.whole(len(tokens)))
+	j, err := n.begin(ctx, setup, n.withLogits(len(tokens)))
 	if err != nil {
 		return nil, err
 	}
@@ -127,7 +132,7 @@ func (n *Network) Logits(ctx context.Context, setup Setup, tokens []int) ([]floa
 // LogProbs returns the log-probabilities of each sequence's scored tokens, by its index.
 func (n *Network) LogProbs(ctx context.Context, setup Setup, sequences []Sequence) ([][]float32, error) {
 	sequences = untilLastScored(sequences)
-	j, err := n.begin(ctx, setup, n.whole(longest(sequences)))
+	j, err := n.begin(ctx, setup, n.withLogits(longest(sequences)))
 	if err != nil {
 		return nil, err
 	}

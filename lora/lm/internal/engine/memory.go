@@ -18,7 +18,8 @@ type footprint struct{ weights, adapter, activations int64 }
 func (f footprint) total() int64 { return f.weights + f.adapter + f.activations }
 
 func (n *Network) footprint(s Setup, e extent) (f footprint) {
-	weightBytes, factors := int64(n.dtype.Size()), s.factors()
+	weightBytes := int64(n.dtype.Size())
+	factors := s.factors()
 	rows := n.Vocabulary
 	if e.logits && !n.Tied {
 		rows += n.Vocabulary
@@ -35,7 +36,8 @@ func (n *Network) footprint(s Setup, e extent) (f footprint) {
 			perToken += n.Hidden
 		}
 		for _, l := range b.linears {
-			parts, size := l.adaptedParts(factors), int64(l.in())*int64(l.out())
+			parts := l.adaptedParts(factors)
+			size := int64(l.in()) * int64(l.out())
 			var perBlock int64 // values in one block of the factors
 			for _, p := range parts {
 				perBlock += int64(p.rank) * int64(p.In+p.Out)
@@ -103,9 +105,9 @@ func (j *job) firstSaved(tokens int) int {
 				values += l.adapter.layout().width
 			}
 		}
-		bytes := values * j.between.Size()
+		bytes := values * j.actType.Size()
 		for _, norm := range b.norms { // whose inputs are float32
-			bytes += norm.Size * (valueBytes - j.between.Size())
+			bytes += norm.Size * (valueBytes - j.actType.Size())
 		}
 		if left -= int64(tokens) * int64(bytes); left < 0 {
 			break

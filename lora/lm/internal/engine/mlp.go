@@ -28,7 +28,7 @@ func (m *MLP) forward(p *pass, y, x device.Matrix, mode device.Mode) {
 func (m *MLP) backward(b *backward, dy device.Matrix) device.Matrix {
 	dActive := m.Down.backward(b, dy)
 	dUp := b.temporary(m.Up.out())
-	for _, r := range b.replicas {
+	for _, r := range b.segments {
 		b.d.ActivateBackward(r.rows(dUp), r.rows(dActive), r.of.saved(&m.up), m.Activation)
 	}
 	return m.Up.backward(b, dUp)

@@ -33,15 +33,15 @@ type Network struct {
 	options Options
 	d       device.Device
 	dtype   device.DType
-	between device.DType // of what lies between two products
+	actType device.DType // of what lies between two products
 
 	embedding, positions, head device.Weight
 	tables                     buffers // those three, and the final norm
 	blocks                     []block
 
-	seed    maphash.Seed
-	holds   binding
-	trainee *trainee // may be nil
+	seed     maphash.Seed
+	bound    binding
+	resident *resident // may be nil
 
 	kept    *device.Arena // what outlives a block
 	scratch *device.Arena // what does not
@@ -88,7 +88,7 @@ func (b *buffers) free(d device.Device) {
 func New(a *Architecture, opts Options) *Network {
 	d := opts.Device
 	n := &Network{
-		Architecture: a, options: opts, d: d, dtype: opts.DType, between: d.Activations(opts.DType),
+		Architecture: a, options: opts, d: d, dtype: opts.DType, actType: d.Activations(opts.DType),
 		seed: maphash.MakeSeed(), kept: device.NewArena(d), scratch: device.NewArena(d),
 	}
 	for _, b := range a.Blocks {
@@ -222,14 +222,14 @@ func (n *Network) checksum(s Setup) uint64 {
 // bind drops what belongs to an earlier adapter.
 func (n *Network) bind(s Setup) {
 	want := binding{n.checksum(s), n.merges(s)}
-	if want == n.holds {
+	if want == n.bound {
 		return
 	}
-	if n.holds.merged || want.merged {
+	if n.bound.merged || want.merged {
 		n.freeBlocks()
 	}
 	for i := range n.blocks {
 		n.blocks[i].attached = false
 	}
-	n.holds = want
+	n.bound = want
 }

@@ -2,7 +2,7 @@ package engine
 
 import "github.com/assay/assay/internal/device"
 
-// A Norm is RMSNorm over each run of Size columns: x / √(mean x² + Epsilon) ⊙ (Offset + weight).
+// A Norm is RMSNorm over each group of Size columns: x / √(mean x² + Epsilon) ⊙ (Offset + weight).
 type Norm struct {
 	Name    string
 	Size    int
@@ -38,7 +38,7 @@ func (n *Norm) forward(p *pass, y, x device.Matrix) {
 }
 
 func (n *Norm) backward(b *backward, dx, dy device.Matrix, mode device.Mode) {
-	for _, r := range b.replicas {
+	for _, r := range b.segments {
 		b.d.NormBackward(r.rows(dx), r.rows(dy), r.of.saved(&n.input), n.loaded, mode)
 	}
 }

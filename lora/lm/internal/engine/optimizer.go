@@ -12,9 +12,9 @@ import (
 	"github.com/assay/assay/lora/internal/adamw"
 )
 
-// A trainee is an adapter and its optimiser's state, on the device. A GPU keeps
+// A resident is an adapter and its optimiser's state in the device's memory. A GPU keeps
 // one between steps, so that only the new factors cross to the host.
-type trainee struct {
+type resident struct {
 	state    *adamw.State
 	checksum uint64             // of the adapter that the values are
 	all      []device.Parameter // in the state's order
@@ -39,23 +39,23 @@ func (n *Network) Step(ctx context.Context, setup Setup, sequences []Sequence, s
 	if err != nil {
 		return err
 	}
-	if err := n.train(setup.Adapter, step.State); err != nil {
+	if err := n.makeResident(setup.Adapter, step.State); err != nil {
 		return err
 	}
-	t := n.trainee
+	r := n.resident
 	for i, f := range setup.Adapter.Layers {
-		t.all[2*i].Gradient, t.all[2*i+1].Gradient = sums[f.Name].a, sums[f.Name].b
+		r.all[2*i].Gradient, r.all[2*i+1].Gradient = sums[f.Name].a, sums[f.Name].b
 	}
-	n.d.AdamW(settings, t.all)
+	n.d.AdamW(settings, r.all)
 	for i, f := range setup.Adapter.Layers {
-		if err := cmp.Or(n.d.Download(f.A, t.all[2*i].Value), n.d.Download(f.B, t.all[2*i+1].Value)); err != nil {
+		if err := cmp.Or(n.d.Download(f.A, r.all[2*i].Value), n.d.Download(f.B, r.all[2*i+1].Value)); err != nil {
 			return err
 		}
 	}
 	if n.options.OnHost { // where it worked in the host's own slices
-		n.Recall(t.state)
+		n.Recall(r.state)
 	} else {
-		t.checksum = n.checksum(setup)
+		r.checksum = n.checksum(setup)
 	}
 	return nil
 }
@@ -82,34 +82,34 @@ func (n *Network) blockNorms(adapter *lora.Adapter, sums gradientHook) (norms [2
 	return [2]float64{math.Sqrt(norms[0]), math.Sqrt(norms[1])}, err
 }
 
-// train makes the bound adapter the trainee, unless it is already.
-func (n *Network) train(adapter *lora.Adapter, state *adamw.State) error {
-	if t := n.trainee; t != nil && t.state == state && t.checksum == n.holds.checksum {
+// makeResident puts the bound adapter and its state on the device, unless they are there.
+func (n *Network) makeResident(adapter *lora.Adapter, state *adamw.State) error {
+	if r := n.resident; r != nil && r.state == state && r.checksum == n.bound.checksum {
 		return nil
 	}
 	if n.recallAny(); state.Lost != nil {
 		return state.Lost
 	}
-	t := &trainee{state: state, checksum: n.holds.checksum, layers: map[string]int{}}
+	r := &resident{state: state, checksum: n.bound.checksum, layers: map[string]int{}}
 	add := func(cols int, value, start []float32) {
 		borrow := func(values []float32) device.Matrix {
 			m := n.d.Borrow(values, cols)
-			t.memory = append(t.memory, m.Buffer)
+			r.memory = append(r.memory, m.Buffer)
 			return m
 		}
-		i := len(t.all)
-		t.all = append(t.all, device.Parameter{Value: borrow(value), Start: borrow(start), Mean: borrow(state.Mean[i]), Square: borrow(state.Square[i])})
+		i := len(r.all)
+		r.all = append(r.all, device.Parameter{Value: borrow(value), Start: borrow(start), Mean: borrow(state.Mean[i]), Square: borrow(state.Square[i])})
 	}
 	for _, f := range adapter.Layers {
-		t.layers[f.Name] = len(t.all)
+		r.layers[f.Name] = len(r.all)
 		add(f.In, f.A, f.A0)
 		add(2*f.Rank, f.B, f.B0)
 	}
 	if err := n.d.Sync(); err != nil {
-		t.memory.free(n.d)
+		r.memory.free(n.d)
 		return err
 	}
-	n.trainee = t
+	n.resident = r
 	return nil
 }
 
@@ -118,31 +118,31 @@ func (n *Network) OnHost() bool { return n.options.OnHost }
 
 // Recall brings an optimiser's state back to the host, if the device has it.
 func (n *Network) Recall(state *adamw.State) {
-	if n.trainee != nil && n.trainee.state == state {
+	if n.resident != nil && n.resident.state == state {
 		n.recallAny()
 	}
 }
 
 func (n *Network) recallAny() {
-	t := n.trainee
-	if t == nil {
+	r := n.resident
+	if r == nil {
 		return
 	}
-	for i, p := range t.all {
-		if err := cmp.Or(n.d.Download(t.state.Mean[i], p.Mean), n.d.Download(t.state.Square[i], p.Square)); err != nil {
-			t.state.Lost = fmt.Errorf("the optimiser's state was lost with the device: %w", err)
+	for i, p := range r.all {
+		if err := cmp.Or(n.d.Download(r.state.Mean[i], p.Mean), n.d.Download(r.state.Square[i], p.Square)); err != nil {
+			r.state.Lost = fmt.Errorf("the optimiser's state was lost with the device: %w", err)
 			_ = n.d.Sync() // which clears that same failure
 			break
 		}
 	}
-	t.memory.free(n.d)
-	n.trainee = nil
+	r.memory.free(n.d)
+	n.resident = nil
 }
 
-// onDevice returns a bound layer's A and B with their starting values: the trainee's, or copies in scratch memory.
+// onDevice returns a bound layer's A and B with their starting values: the resident's, or copies in scratch memory.
 func (n *Network) onDevice(f *lora.Factors) (a, b device.Parameter) {
-	if t := n.trainee; t != nil && t.checksum == n.holds.checksum {
-		return t.all[t.layers[f.Name]], t.all[t.layers[f.Name]+1]
+	if r := n.resident; r != nil && r.checksum == n.bound.checksum {
+		return r.all[r.layers[f.Name]], r.all[r.layers[f.Name]+1]
 	}
 	a = device.Parameter{Value: n.stage(f.A, f.In), Start: n.stage(f.A0, f.In)}
 	return a, device.Parameter{Value: n.stage(f.B, 2*f.Rank), Start: n.stage(f.B0, 2*f.Rank)}

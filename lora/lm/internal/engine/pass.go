@@ -16,7 +16,7 @@ type pass struct {
 	segments []*segment
 	leaves   []*segment // those that end a sequence
 	rows     int
-	routes   []routeRun
+	routes   []routedRows
 
 	// The blocks before this one save only their input, and are run again on the way back.
 	firstSaved int
@@ -25,7 +25,7 @@ type pass struct {
 
 	// Of the block that is running:
 	block    int
-	saving   bool          // whether a backward pass will use this run of it
+	saving   bool          // whether a backward pass will use its activations
 	repeated bool          // whether the hooks have seen it already
 	store    *device.Arena // for its activations
 }
@@ -58,11 +58,11 @@ func (p *pass) positions() (positions []int) {
 }
 
 // temporary returns a matrix that lasts for the block.
-func (p *pass) temporary(cols int) device.Matrix { return p.scratch.Typed(p.rows, cols, p.between) }
+func (p *pass) temporary(cols int) device.Matrix { return p.scratch.Typed(p.rows, cols, p.actType) }
 
 // activation returns a matrix that the backward pass finds in a slot.
 func (p *pass) activation(in *slot, cols int) device.Matrix {
-	p.saved[in] = p.store.Typed(p.rows, cols, p.between)
+	p.saved[in] = p.store.Typed(p.rows, cols, p.actType)
 	return p.saved[in]
 }
 
@@ -70,7 +70,7 @@ func (p *pass) activation(in *slot, cols int) device.Matrix {
 // the adapter's factors need it to last, so probing does not keep it.
 func (p *pass) input(cols int) device.Matrix {
 	if p.summed {
-		return p.store.Typed(p.rows, cols, p.between)
+		return p.store.Typed(p.rows, cols, p.actType)
 	}
 	return p.temporary(cols)
 }
@@ -83,7 +83,8 @@ func (p *pass) forward(ctx context.Context) error {
 			return err
 		}
 		mark := p.scratch.Mark()
-		p.saving, p.store = i >= p.firstSaved, p.scratch
+		p.saving = i >= p.firstSaved
+		p.store = p.scratch
 		if p.saving {
 			p.store = p.kept
 		} else if p.gradients && i >= p.lowest {

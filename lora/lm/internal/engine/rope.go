@@ -6,11 +6,11 @@ import (
 	"github.com/assay/assay/internal/device"
 )
 
-// RoPE turns the first pairs of each head by an angle that grows with the
+// RoPE rotates the first pairs of each head by an angle that grows with the
 // position. Blocks that share one share its table of angles.
 type RoPE struct {
 	Frequencies []float32 // in radians a position, for each pair
-	Scale       float32   // of the turned values
+	Scale       float32   // of the rotated values
 
 	angles slot
 }
@@ -26,7 +26,7 @@ func (e *RoPE) anglesOf(p *pass) device.Matrix {
 func (e *RoPE) forward(p *pass, x device.Matrix, headDim int) { p.d.RoPE(x, e.anglesOf(p), headDim) }
 
 func (e *RoPE) backward(b *backward, dx device.Matrix, headDim int) {
-	for _, r := range b.replicas {
+	for _, r := range b.segments {
 		b.d.RoPEBackward(r.rows(dx), r.of.saved(&e.angles), headDim)
 	}
 }

@@ -92,7 +92,7 @@ func (s *segment) marked(mask []bool) iter.Seq2[int, int] {
 	own := mask[min(s.position, len(mask)):min(s.position+len(s.tokens), len(mask))]
 	return func(yield func(row, n int) bool) {
 		row := 0
-		for _, alike := range splitWhere(own, func(run []bool, next bool) bool { return next != run[0] }) {
+		for _, alike := range splitWhere(own, func(group []bool, next bool) bool { return next != group[0] }) {
 			if alike[0] && !yield(row, len(alike)) {
 				return
 			}
@@ -123,7 +123,7 @@ func prefixTrees(sequences []Sequence) []*segment {
 			items[i].common = commonPrefix(sequences[i-1], sequences[i])
 		}
 	}
-	return grow(nil, items, 0, 0)
+	return subtrees(nil, items, 0, 0)
 }
 
 // A neighbour is a sequence, and how many tokens it has in common with the one before.
@@ -140,9 +140,9 @@ func commonPrefix(a, b Sequence) (n int) {
 	return n
 }
 
-// grow returns the children of a parent that ends at position, for sequences
+// subtrees returns the children of a parent that ends at position, for sequences
 // that all have their first so many tokens in common.
-func grow(parent *segment, items []neighbour, position, common int) (children []*segment) {
+func subtrees(parent *segment, items []neighbour, position, common int) (children []*segment) {
 	for _, group := range splitWhere(items, func(_ []neighbour, next neighbour) bool { return next.common <= common }) {
 		first := group[0]
 		end := len(first.Tokens)
@@ -150,7 +150,7 @@ func grow(parent *segment, items []neighbour, position, common int) (children []
 			end = min(end, next.common)
 		}
 		if len(group) > 1 && (end-position)*(len(group)-1) < minSaving {
-			children = append(children, grow(parent, group, position, end)...)
+			children = append(children, subtrees(parent, group, position, end)...)
 			continue
 		}
 		s := &segment{parent: parent, tokens: first.Tokens[position:end], position: position, route: first.Route}
@@ -160,21 +160,21 @@ func grow(parent *segment, items []neighbour, position, common int) (children []
 		if len(group) == 1 {
 			s.sequence = first.Sequence
 		} else {
-			s.children = grow(s, group, end, end)
+			s.children = subtrees(s, group, end, end)
 		}
 		children = append(children, s)
 	}
 	return children
 }
 
-// splitWhere cuts items into runs, before each one for which cut is true.
-func splitWhere[T any](items []T, cut func(run []T, next T) bool) (runs [][]T) {
+// splitWhere cuts items into groups, before each one for which cut is true.
+func splitWhere[T any](items []T, cut func(group []T, next T) bool) (groups [][]T) {
 	for len(items) > 0 {
 		n := 1
 		for n < len(items) && !cut(items[:n], items[n]) {
 			n++
 		}
-		runs, items = append(runs, items[:n]), items[n:]
+		groups, items = append(groups, items[:n]), items[n:]
 	}
-	return runs
+	return groups
 }
