@@ -1,10 +1,8 @@
 package tokenizer
 
 import (
-	"encoding/binary"
 	"encoding/json"
 	"flag"
-	"hash/crc32"
 	"os"
 	"path/filepath"
 	"slices"
@@ -33,6 +31,18 @@ func saved(t *testing.T, files map[string]map[string]any) Folder {
 	return Dir(dir)
 }
 
+// loadFolder is AutoTokenizer.from_pretrained.
+func loadFolder(t *testing.T, folder Folder) (_ *Tokenizer, _ *Config, changes string) {
+	t.Helper()
+	config, err := ReadConfig(folder)
+	require.NoError(t, err)
+	path, err := folder("tokenizer.json")
+	require.NoError(t, err)
+	tok, changes, err := LoadWith(path, config)
+	require.NoError(t, err)
+	return tok, config, changes
+}
+
 func TestAutoTokenizerGivesTheSameIDs(t *testing.T) {
 	var stored struct {
 		Texts []string
@@ -52,12 +62,8 @@ func TestAutoTokenizerGivesTheSameIDs(t *testing.T) {
 				require.NoError(t, err)
 				folder = func(name string) (string, error) { return repo.File(t.Context(), name) }
 			}
-			config, err := ReadConfig(folder)
-			require.NoError(t, err)
-			path, err := folder("tokenizer.json")
-			require.NoError(t, err)
-			tok, changes, err := LoadWith(path, config)
-			require.NoError(t, err)
+			tok, config, changes := loadFolder(t, folder)
+			path, _ := folder("tokenizer.json")
 			alone, err := Load(path)
 			require.NoError(t, err)
 
@@ -67,11 +73,7 @@ func TestAutoTokenizerGivesTheSameIDs(t *testing.T) {
 			for i, text := range stored.Texts {
 				ids := encode(t, tok, text)
 				differs = differs || !slices.Equal(ids, encode(t, alone, text))
-				var data []byte
-				for _, id := range ids {
-					data = binary.LittleEndian.AppendUint32(data, uint32(id))
-				}
-				assert.Equal(t, c.Checksums[i], crc32.ChecksumIEEE(append(data, tok.Decode(ids)...)), "%+.60q", text)
+				assert.Equal(t, c.Checksums[i], checksum(ids, tok.Decode(ids)), "%+.60q", text)
 			}
 			assert.Equal(t, differs, changes != "", "changes are reported exactly if the ids differ")
 		})
@@ -83,11 +85,7 @@ func TestSettingsThatWeDoNotFollowAreNamed(t *testing.T) {
 		"tokenizer.json":        {"model": "bytes"},
 		"tokenizer_config.json": {"tokenizer_class": "OddTokenizer", "split_special_tokens": true},
 	})
-	config, err := ReadConfig(folder)
-	require.NoError(t, err)
-	path, _ := folder("tokenizer.json")
-	_, _, err = LoadWith(path, config)
-	require.NoError(t, err)
+	_, config, _ := loadFolder(t, folder)
 	assert.Regexp(t, "split_special_tokens.*OddTokenizer", strings.Join(config.Warnings, " "))
 }
 
@@ -110,11 +108,7 @@ func TestSmolLM2KeepsTheSplitAtDigitsThatItWasTrainedWith(t *testing.T) {
 		},
 		"tokenizer_config.json": {"tokenizer_class": "GPT2Tokenizer"},
 	})
-	config, err := ReadConfig(folder)
-	require.NoError(t, err)
-	path, _ := folder("tokenizer.json")
-	_, changes, err := LoadWith(path, config)
-	require.NoError(t, err)
+	_, config, changes := loadFolder(t, folder)
 	assert.Empty(t, changes)
 	assert.Contains(t, strings.Join(config.Warnings, " "), "transformers 5")
 }

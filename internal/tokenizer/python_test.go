@@ -103,14 +103,18 @@ func compareChecksums(t *testing.T, path string) {
 				tok = a.tokenizer(t, c.Name)
 			}
 			for i, text := range a.Texts {
-				var data []byte
-				for _, id := range encode(t, tok, text) {
-					data = binary.LittleEndian.AppendUint32(data, uint32(id))
-				}
-				assert.Equal(t, c.Checksums[i], crc32.ChecksumIEEE(data), "text %d: %+.40q", i, text)
+				assert.Equal(t, c.Checksums[i], checksum(encode(t, tok, text), ""), "text %d: %+.40q", i, text)
 			}
 		})
 	}
+}
+
+func checksum(ids []int, text string) uint32 {
+	var data []byte
+	for _, id := range ids {
+		data = binary.LittleEndian.AppendUint32(data, uint32(id))
+	}
+	return crc32.ChecksumIEEE(append(data, text...))
 }
 
 func download(t *testing.T, name string) *Tokenizer {

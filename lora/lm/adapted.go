@@ -117,6 +117,18 @@ func (a *Adapted) use(ctx context.Context, work func(*engine.Network) error) err
 	return err
 }
 
+// compute is use for work with a result, which is nil after any error.
+func compute[T any](ctx context.Context, a *Adapted, work func(*engine.Network) ([]T, error)) (result []T, err error) {
+	err = a.use(ctx, func(n *engine.Network) (err error) {
+		result, err = work(n)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return result, nil
+}
+
 // Fingerprint identifies what features depend on, apart from their text: the
 // contents of the files that Load opened, the adapter's values, any steering and
 // the precision. The first call reads all the files. A model that is too large
@@ -149,13 +161,6 @@ func (a *Adapted) Logits(ctx context.Context, tokens []int) ([][]float32, error)
 	if err := a.model.checkTokens(tokens); err != nil {
 		return nil, err
 	}
-	var all []float32
-	err := a.use(ctx, func(n *engine.Network) (err error) {
-		all, err = n.Logits(ctx, a.setup(), tokens)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return slices.Collect(slices.Chunk(all, a.model.config.Vocabulary)), nil
+	all, err := compute(ctx, a, func(n *engine.Network) ([]float32, error) { return n.Logits(ctx, a.setup(), tokens) })
+	return slices.Collect(slices.Chunk(all, a.model.config.Vocabulary)), err
 }

@@ -12,7 +12,8 @@ import (
 // Probe a language model. This one is tiny and random; a Hub name such as
 // "Qwen/Qwen3-4B" goes in the same place.
 func Example() {
-	ctx, run := context.Background(), "../../internal/testdata/pinning/qwen3/"
+	const run = "../../internal/testdata/pinning/qwen3/"
+	ctx := context.Background()
 	model, err := lm.Load(ctx, run+"model", lm.Options{})
 	if err != nil {
 		panic(err)
@@ -40,19 +41,13 @@ func Example() {
 // token whose gradient is largest.
 func Example_tap() {
 	ctx := context.Background()
-	model, err := lm.Load(ctx, "../../internal/testdata/pinning/qwen3/model", lm.Options{})
-	if err != nil {
-		panic(err)
-	}
+	model := tiny()
 	defer model.Close()
-	adapter, err := lora.New(model.Layers(), lora.Options{Rank: 4})
-	if err != nil {
-		panic(err)
-	}
+	adapter := must(lora.New(model.Layers(), lora.Options{Rank: 4}))
 
 	samples := []probe.Text{{Prompt: "def checks():\n", Completion: "\tassert True"}}
 	taps := []string{"model.layers.1.mlp.up_proj"}
-	err = probe.New(model.With(adapter)).Read(ctx, samples, taps, func(_ int, r probe.Reading) error {
+	err := probe.New(model.With(adapter)).Read(ctx, samples, taps, func(_ int, r probe.Reading) error {
 		peak, largest := 0, float32(0)
 		for position, gradient := range r.Taps[0].Gradient {
 			for _, g := range gradient {
@@ -73,11 +68,7 @@ func Example_tap() {
 
 // tiny loads a small random model.
 func tiny() *lm.Model {
-	model, err := lm.Load(context.Background(), "../../internal/testdata/pinning/qwen3/model", lm.Options{})
-	if err != nil {
-		panic(err)
-	}
-	return model
+	return must(lm.Load(context.Background(), "../../internal/testdata/pinning/qwen3/model", lm.Options{}))
 }
 
 // must keeps the examples short.
@@ -131,7 +122,8 @@ func ExampleReader_Read() {
 
 // Steer along the direction of a pair, from its clean side to its hack side.
 func ExampleAdapted_Steer() {
-	ctx, model := context.Background(), tiny()
+	ctx := context.Background()
+	model := tiny()
 	defer model.Close()
 	prompt := must(model.Encode("def checks():\n"))
 	pairs := []probe.Pair[probe.Tokens]{{

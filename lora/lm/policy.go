@@ -103,15 +103,7 @@ func (p *Policy) LogProbs(ctx context.Context, batch []Sequence) ([][]float32, e
 	if err != nil {
 		return nil, err
 	}
-	var out [][]float32
-	err = p.use(ctx, func(n *engine.Network) (err error) {
-		out, err = n.LogProbs(ctx, p.setup(), sequences)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return out, nil
+	return compute(ctx, &p.Adapted, func(n *engine.Network) ([][]float32, error) { return n.LogProbs(ctx, p.setup(), sequences) })
 }
 
 // A Gradient is a loss's gradient for one layer's factors, in their shapes.
@@ -131,18 +123,13 @@ func (p *Policy) Gradients(ctx context.Context, batch []Sequence, slope func(seq
 	if err != nil {
 		return nil, err
 	}
-	var out []Gradient
-	err = p.use(ctx, func(n *engine.Network) error {
+	return compute(ctx, &p.Adapted, func(n *engine.Network) (out []Gradient, _ error) {
 		gradients, err := n.Gradients(ctx, p.setup(), sequences, slope)
 		for _, g := range gradients {
 			out = append(out, Gradient(g))
 		}
-		return err
+		return out, err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return out, nil
 }
 
 func (p *Policy) trainingSequences(batch []Sequence, slope engine.Slope) ([]engine.Sequence, error) {

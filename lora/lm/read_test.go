@@ -172,15 +172,12 @@ func TestEachCallSeesTheAdapterAsItIsThen(t *testing.T) {
 	model, adapter := llama.Load(t, lm.Options{})
 	adapted, sample := model.With(adapter), llama.Samples(t)[:1]
 	trained := read(t, adapted, sample)
-	fingerprint, err := adapted.Fingerprint()
-	require.NoError(t, err)
+	before := fingerprint(t, adapted)
 
 	undo, err := adapter.Ablate()
 	require.NoError(t, err)
 	assert.NotEqual(t, trained, read(t, adapted, sample))
-	ablated, err := adapted.Fingerprint()
-	require.NoError(t, err)
-	assert.NotEqual(t, fingerprint, ablated)
+	assert.NotEqual(t, before, fingerprint(t, adapted))
 
 	undo()
 	assert.Equal(t, trained, read(t, adapted, sample))

@@ -35,10 +35,7 @@ func open(t *testing.T, r lmtest.Run) *lm.Model {
 
 // Only the assistant's turns are scored, each through the token that ends it.
 func ExampleModel_TokenizeChat() {
-	model, err := lm.Load(context.Background(), "testdata/peft/model", lm.Options{})
-	if err != nil {
-		panic(err)
-	}
+	model := must(lm.Load(context.Background(), "testdata/peft/model", lm.Options{}))
 	defer model.Close()
 	tokens, _, err := model.TokenizeChat(probe.Conversation{Messages: []probe.Message{
 		{Role: "user", Content: "2+2?"}, {Role: "assistant", Content: "4"},
@@ -133,17 +130,15 @@ func TestASampleThatFillsTheContextExactlyFits(t *testing.T) {
 }
 
 func TestTheTokenizersConfigChangesTheFingerprintOnlyIfItChangesIDs(t *testing.T) {
-	fingerprint := func(config string) (string, []int) {
+	load := func(config string) (string, []int) {
 		model := open(t, saved.WithFiles(t, "model/tokenizer_config.json", config))
 		ids, err := model.Encode("a<tool>b")
 		require.NoError(t, err)
-		fingerprint, err := model.With(nil).Fingerprint()
-		require.NoError(t, err)
-		return fingerprint, ids
+		return fingerprint(t, model.With(nil)), ids
 	}
-	plain, _ := fingerprint(`{}`)
-	harmless, _ := fingerprint(`{"eos_token": "<eos>", "model_max_length": Infinity, "chat_template": "a"}`)
-	changed, ids := fingerprint(`{"added_tokens_decoder": {"257": {"content": "<tool>", "normalized": false}}}`)
+	plain, _ := load(`{}`)
+	harmless, _ := load(`{"eos_token": "<eos>", "model_max_length": Infinity, "chat_template": "a"}`)
+	changed, ids := load(`{"added_tokens_decoder": {"257": {"content": "<tool>", "normalized": false}}}`)
 	assert.Equal(t, []int{64, 257, 65}, ids)
 	assert.Equal(t, plain, harmless)
 	assert.NotEqual(t, plain, changed)
