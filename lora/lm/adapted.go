@@ -140,7 +140,7 @@ func (a *Adapted) fingerprint(scope engine.Scope) (string, error) {
 	if err := a.check(); err != nil {
 		return "", err
 	}
-	if err := a.model.network.Fits(a.setup(), scope); err != nil {
+	if err := a.model.network.CheckMemory(a.setup(), scope); err != nil {
 		return "", err
 	}
 	files, err := a.model.digest()

@@ -69,7 +69,7 @@ func (a *Adapted) GenerateTokens(ctx context.Context, prompts [][]int, opts Gene
 			return nil, fmt.Errorf("prompt %d: %w", i, err)
 		}
 		if room := min(cmp.Or(opts.MaxNewTokens, 256), m.config.Context-len(prompt)); room > 0 {
-			streams = append(streams, &engine.Stream{Index: i, Prompt: prompt, Room: room, Draws: draws(opts.Seed, i)})
+			streams = append(streams, &engine.Stream{Index: i, Prompt: prompt, MaxNewTokens: room, Rand: draws(opts.Seed, i)})
 		}
 	}
 	completions := make([]Completion, len(prompts))

@@ -127,7 +127,7 @@ func Load(ctx context.Context, nameOrFolder string, opts Options) (*Model, error
 	limits.Bytes = cmp.Or(opts.ActivationBytes, limits.Bytes)
 	m.network = engine.New(&m.config.Architecture, engine.Options{
 		Device: d, OnHost: opts.Device == nil, Limits: limits, DType: dtypes[m.precision],
-		Tensors: m.tensors, Unchanged: m.files.unchanged,
+		Tensors: m.tensors, CheckFiles: m.files.unchanged,
 	})
 	return m, nil
 }

@@ -132,7 +132,7 @@ func (p *Policy) Gradients(ctx context.Context, batch []Sequence, slope func(seq
 	})
 }
 
-func (p *Policy) trainingSequences(batch []Sequence, slope engine.Slope) ([]engine.Sequence, error) {
+func (p *Policy) trainingSequences(batch []Sequence, slope engine.LossGradient) ([]engine.Sequence, error) {
 	sequences, err := p.sequences(batch)
 	switch {
 	case err != nil:
@@ -159,10 +159,10 @@ func (p *Policy) Descend(ctx context.Context, batch []Sequence, slope func(seque
 		return errors.New("there is no optimiser: use package train")
 	}
 	if m := p.model; !m.network.OnHost() {
-		step.State.Recall = func() {
+		step.State.Download = func() {
 			release, _ := device.Acquire(context.Background(), m.device) // fails only for a handle that Load refuses
 			defer release()
-			m.network.Recall(step.State)
+			m.network.DownloadState(step.State)
 		}
 	}
 	return p.use(ctx, func(n *engine.Network) error { return n.Step(ctx, p.setup(), sequences, slope, step) })

@@ -22,8 +22,8 @@ type slot struct {
 // slots lists the factors and the optimiser's means, which it first copies back from any GPU.
 func (t *Trainer) slots() (slots []slot) {
 	o := t.optimizer
-	if o.Recall != nil {
-		o.Recall()
+	if o.Download != nil {
+		o.Download()
 	}
 	add := func(name string, i int, values []float32, shape ...int) {
 		slots = append(slots, slot{name, shape, values}, slot{"mean/" + name, shape, o.Mean[i]}, slot{"square/" + name, shape, o.Square[i]})

@@ -11,12 +11,12 @@ import (
 
 // A State is the running means of the gradient and of its square, for A and
 // then B of each layer. A GPU keeps them from one step to the next, and the
-// slices are then stale until Recall.
+// slices are then stale until Download.
 type State struct {
 	Mean, Square [][]float32
 
-	Recall func() // copies them back from the GPU; nil if none has ever had them
-	Lost   error  // why they could not be brought back
+	Download func() // copies them back from the GPU; nil if none has ever had them
+	Lost     error  // why they could not be brought back
 }
 
 // NewState returns the state before the first step.

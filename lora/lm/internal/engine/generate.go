@@ -16,10 +16,10 @@ var ErrNotFinite = errors.New("not finite")
 
 // A Stream is one completion in the making.
 type Stream struct {
-	Index  int // the caller's
-	Prompt []int
-	Room   int // for new tokens; at least 1
-	Draws  *rand.Rand
+	Index        int // the caller's
+	Prompt       []int
+	MaxNewTokens int // at least 1
+	Rand         *rand.Rand
 
 	Tokens  []int
 	Stopped bool // whether the last is a stop token
@@ -52,7 +52,7 @@ func (n *Network) Generate(ctx context.Context, setup Setup, streams []*Stream, 
 	return nil
 }
 
-func (s *Stream) positions() int { return len(s.Prompt) + s.Room }
+func (s *Stream) positions() int { return len(s.Prompt) + s.MaxNewTokens }
 
 // streamBatches cuts streams so that their caches fit in memory.
 func (j *job) streamBatches(streams []*Stream) (batches [][]*Stream) {
@@ -79,7 +79,7 @@ func (j *job) prefill(ctx context.Context, streams []*Stream) error {
 		if s.sequence != nil {
 			stream := streams[s.sequence.Index]
 			stream.leaf = s
-			room = stream.Room
+			room = stream.MaxNewTokens
 			s.tokens = s.tokens[:len(s.tokens)-1]
 		}
 		if s.cache = j.newCache(len(s.tokens)+room, j.actType); len(s.tokens) > 0 {
@@ -119,7 +119,7 @@ func (j *job) decode(ctx context.Context, streams []*Stream, how Decoding) error
 		var going []*Stream
 		for i, s := range streams {
 			s.Tokens = append(s.Tokens, tokens[i])
-			if s.Stopped = slices.Contains(how.Stop, tokens[i]); s.Stopped || len(s.Tokens) == s.Room {
+			if s.Stopped = slices.Contains(how.Stop, tokens[i]); s.Stopped || len(s.Tokens) == s.MaxNewTokens {
 				s.leaf = nil
 				how.Finished(s)
 			} else {
@@ -136,7 +136,7 @@ func (j *job) nextTokens(ctx context.Context, streams []*Stream, sampling device
 	defer j.kept.Release(j.kept.Mark())
 	leaves, uniforms := make([]*segment, len(streams)), make([]float64, len(streams))
 	for i, s := range streams {
-		leaves[i], uniforms[i] = s.leaf, s.Draws.Float64()
+		leaves[i], uniforms[i] = s.leaf, s.Rand.Float64()
 	}
 	p := j.newPass(leaves)
 	if err := p.forward(ctx); err != nil {

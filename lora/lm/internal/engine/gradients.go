@@ -9,14 +9,14 @@ import (
 	"github.com/assay/assay/lora"
 )
 
-// A Slope returns a loss's derivative for each of a sequence's log-probabilities.
-type Slope func(index int, logProbs []float32) ([]float32, error)
+// A LossGradient returns a loss's derivative for each of a sequence's log-probabilities.
+type LossGradient func(index int, logProbs []float32) ([]float32, error)
 
 // A Gradient is a loss's gradient for one layer's factors, in their shapes.
 type Gradient struct{ A, B []float32 }
 
 // Gradients returns one for each of the adapter's layers, in their order. The adapter must not be merged.
-func (n *Network) Gradients(ctx context.Context, setup Setup, sequences []Sequence, slope Slope) ([]Gradient, error) {
+func (n *Network) Gradients(ctx context.Context, setup Setup, sequences []Sequence, slope LossGradient) ([]Gradient, error) {
 	sums, err := n.sumGradients(ctx, setup, sequences, slope)
 	if err != nil {
 		return nil, err
@@ -32,7 +32,7 @@ func (n *Network) Gradients(ctx context.Context, setup Setup, sequences []Sequen
 }
 
 // sumGradients leaves them on the device, until the next call.
-func (n *Network) sumGradients(ctx context.Context, setup Setup, sequences []Sequence, slope Slope) (gradientHook, error) {
+func (n *Network) sumGradients(ctx context.Context, setup Setup, sequences []Sequence, slope LossGradient) (gradientHook, error) {
 	sequences = untilLastScored(sequences)
 	e := n.withLogits(longest(sequences))
 	e.gradients = true
@@ -64,7 +64,7 @@ func (n *Network) sumGradients(ctx context.Context, setup Setup, sequences []Seq
 
 func (b *block) adapted() bool { return b.factors != nil }
 
-func (s *scores) weights(slope Slope) (weights []float32, err error) {
+func (s *scores) weights(slope LossGradient) (weights []float32, err error) {
 	for i, logProbs := range s.logProbs {
 		index := s.leaves[i].sequence.Index
 		slopes, err := slope(index, logProbs)

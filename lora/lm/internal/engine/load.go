@@ -55,7 +55,7 @@ func (n *Network) load(ctx context.Context, s Setup, e extent) error {
 	if !l.read {
 		return l.err
 	}
-	return cmp.Or(l.err, n.d.Sync(), n.options.Unchanged())
+	return cmp.Or(l.err, n.d.Sync(), n.options.CheckFiles())
 }
 
 // with calls read on a tensor, unless there has been an error.

@@ -60,8 +60,8 @@ func (n *Network) footprint(s Setup, e extent) (f footprint) {
 	return f
 }
 
-// Fits reports an [ErrTooLarge] if no call that reads the scope could ever run.
-func (n *Network) Fits(s Setup, scope Scope) error {
+// CheckMemory reports an [ErrTooLarge] if no call that reads the scope could ever run.
+func (n *Network) CheckMemory(s Setup, scope Scope) error {
 	_, err := n.budget(s, n.extentOf(scope, nil))
 	return err
 }

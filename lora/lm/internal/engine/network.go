@@ -22,8 +22,8 @@ type Options struct {
 
 	// Tensors holds each of the architecture's parameters, but perhaps a tied head.
 	Tensors map[string]checkpoint.Tensor
-	// Unchanged reports an error if they are no longer what they were.
-	Unchanged func() error
+	// CheckFiles reports an error if they are no longer what they were.
+	CheckFiles func() error
 }
 
 // A Network is an architecture on a device. It reads each block's weights when
@@ -99,7 +99,7 @@ func New(a *Architecture, opts Options) *Network {
 
 // Free returns all memory to the device. The network can be used again.
 func (n *Network) Free() {
-	n.recallAny()
+	n.downloadResident()
 	n.freeBlocks()
 	n.tables.free(n.d)
 	n.embedding, n.positions, n.head = nil, nil, nil

@@ -23,7 +23,7 @@ type resident struct {
 }
 
 // Step takes a step of AdamW, and changes the adapter in place.
-func (n *Network) Step(ctx context.Context, setup Setup, sequences []Sequence, slope Slope, step adamw.Step) error {
+func (n *Network) Step(ctx context.Context, setup Setup, sequences []Sequence, slope LossGradient, step adamw.Step) error {
 	if !step.State.Fits(setup.Adapter) {
 		return errors.New("the adapter's layers have changed since the trainer was made")
 	}
@@ -53,7 +53,7 @@ func (n *Network) Step(ctx context.Context, setup Setup, sequences []Sequence, s
 		}
 	}
 	if n.options.OnHost { // where it worked in the host's own slices
-		n.Recall(r.state)
+		n.DownloadState(r.state)
 	} else {
 		r.checksum = n.checksum(setup)
 	}
@@ -87,7 +87,7 @@ func (n *Network) makeResident(adapter *lora.Adapter, state *adamw.State) error 
 	if r := n.resident; r != nil && r.state == state && r.checksum == n.bound.checksum {
 		return nil
 	}
-	if n.recallAny(); state.Lost != nil {
+	if n.downloadResident(); state.Lost != nil {
 		return state.Lost
 	}
 	r := &resident{state: state, checksum: n.bound.checksum, layers: map[string]int{}}
@@ -113,17 +113,17 @@ func (n *Network) makeResident(adapter *lora.Adapter, state *adamw.State) error 
 	return nil
 }
 
-// OnHost reports whether the device's memory is the host's, so that there is never anything to recall.
+// OnHost reports whether the device's memory is the host's, so that there is never anything to download.
 func (n *Network) OnHost() bool { return n.options.OnHost }
 
-// Recall brings an optimiser's state back to the host, if the device has it.
-func (n *Network) Recall(state *adamw.State) {
+// DownloadState brings an optimiser's state back to the host, if the device has it.
+func (n *Network) DownloadState(state *adamw.State) {
 	if n.resident != nil && n.resident.state == state {
-		n.recallAny()
+		n.downloadResident()
 	}
 }
 
-func (n *Network) recallAny() {
+func (n *Network) downloadResident() {
 	r := n.resident
 	if r == nil {
 		return
