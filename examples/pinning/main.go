@@ -17,6 +17,7 @@ import (
 	"strings"
 
 	"github.com/assay/assay/examples/internal/cli"
+	"github.com/assay/assay/examples/internal/scratch"
 	"github.com/assay/assay/probe/pinning"
 )
 
@@ -49,15 +50,17 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	return c.probe(ctx)
 }
 
-func (c *command) runDemo(ctx context.Context) (err error) {
-	if c.demoDir, err = os.MkdirTemp("", "assay-pinning-"); err != nil {
+func (c *command) runDemo(ctx context.Context) error {
+	dir, remove, err := scratch.Dir()
+	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(c.demoDir)
-	if err := os.CopyFS(c.demoDir, demo); err != nil {
+	defer remove()
+	if err := os.CopyFS(dir, demo); err != nil {
 		return err
 	}
-	c.runDirs = []string{filepath.Join(c.demoDir, "demo")}
+	c.demoDir = dir
+	c.runDirs = []string{filepath.Join(dir, "demo")}
 	fmt.Fprintln(c.stdout, "This is the built-in demo: a tiny model that learned to cheat at sorting, from examples/route.")
 	return c.probe(ctx)
 }
