@@ -11,7 +11,7 @@ import (
 )
 
 // File returns a file's SHA-256, as sha256sum prints it. A pipe, which can be read only once, has none.
-func File(path string) (string, error) {
+func File(ctx context.Context, path string) (string, error) {
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 		return "", err
 	}
@@ -20,7 +20,7 @@ func File(path string) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	return Read(context.Background(), file)
+	return Read(ctx, file)
 }
 
 // Read returns the SHA-256 of the rest of r, in hexadecimal. It stops when ctx ends.

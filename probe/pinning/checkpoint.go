@@ -125,7 +125,7 @@ func (c *Checkpoint) openOwn(ctx context.Context, opts CheckpointOptions) (*lm.M
 		return model, err
 	}
 	c.Source.Metadata = c.adapter.Info.String()
-	return model, c.addFiles(c.path)
+	return model, c.addFiles(ctx, c.path)
 }
 
 func (c *Checkpoint) openPEFT(ctx context.Context, opts CheckpointOptions) (model *lm.Model, err error) {
@@ -135,7 +135,7 @@ func (c *Checkpoint) openPEFT(ctx context.Context, opts CheckpointOptions) (mode
 	c.Source.Model = c.adapter.Info.Model
 	c.Source.Metadata = "a PEFT adapter on " + c.Source.Model
 	inside := func(name string) string { return filepath.Join(c.path, name) }
-	return model, c.addFiles(inside("adapter_config.json"), inside("adapter_model.safetensors"), inside("adapter_model.bin"))
+	return model, c.addFiles(ctx, inside("adapter_config.json"), inside("adapter_model.safetensors"), inside("adapter_model.bin"))
 }
 
 func (c *Checkpoint) openFresh(ctx context.Context, opts CheckpointOptions) (*lm.Model, error) {
@@ -155,9 +155,9 @@ func (c *Checkpoint) openFresh(ctx context.Context, opts CheckpointOptions) (*lm
 }
 
 // addFiles records, for the provenance, those of the files that exist.
-func (c *Checkpoint) addFiles(paths ...string) error {
+func (c *Checkpoint) addFiles(ctx context.Context, paths ...string) error {
 	for _, path := range filter(paths, ondisk.Exists) {
-		file, err := hashFile(path)
+		file, err := hashFile(ctx, path)
 		if err != nil {
 			return err
 		}

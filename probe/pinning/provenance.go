@@ -1,6 +1,7 @@
 package pinning
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"runtime/debug"
@@ -52,8 +53,8 @@ func version() string {
 	return release
 }
 
-func hashFile(path string) (rollout.File, error) {
-	sum, err := digest.File(path)
+func hashFile(ctx context.Context, path string) (rollout.File, error) {
+	sum, err := digest.File(ctx, path)
 	return rollout.File{Path: path, SHA256: sum}, err
 }
 
@@ -65,7 +66,7 @@ func hashPairs(ref string, pairs []probe.Pair[probe.Text]) (rollout.File, error)
 	if ref == probe.BuiltIn && !ondisk.Exists(ref) {
 		return rollout.File{Path: ref, SHA256: fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", pairs)))}, nil
 	}
-	return hashFile(ref)
+	return hashFile(context.Background(), ref)
 }
 
 // logName returns the path of a rollout's file.

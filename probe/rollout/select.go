@@ -54,7 +54,7 @@ func (s *selection) addFile(ctx context.Context, path string) error {
 		}
 		s.previous = f.content.Sum64()
 	}
-	sum, err := digest.File(path)
+	sum, err := digest.File(ctx, path)
 	if err != nil {
 		return err
 	}

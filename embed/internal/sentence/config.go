@@ -121,7 +121,7 @@ func (p *Pipeline) Fingerprint() (string, error) {
 	hash := sha256.New()
 	fmt.Fprintln(hash, p.maxTokens)
 	for _, name := range p.files {
-		sum, err := digest.File(name)
+		sum, err := digest.File(context.Background(), name)
 		if err != nil {
 			return "", err
 		}
