@@ -1,7 +1,6 @@
 package cache
 
 import (
-	"bufio"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -18,19 +17,16 @@ import (
 // BenchmarkLog reads, sorts and replays a CSV export of a million rows, which
 // cover a week, with the default sizes and TTLs.
 func BenchmarkLog(b *testing.B) {
-	path := filepath.Join(b.TempDir(), "export.csv")
-	file, err := os.Create(path)
-	require.NoError(b, err)
-	w, random := bufio.NewWriter(file), rand.New(rand.NewPCG(1, 2))
+	random := rand.New(rand.NewPCG(1, 2))
 	zipf := rand.NewZipf(random, 1.1, 1, 500_000)
-	fmt.Fprintln(w, "Timestamp,Tenant,Query,top_k,latency_ms")
+	text := []byte("Timestamp,Tenant,Query,top_k,latency_ms\n")
 	for range 1_000_000 {
 		at := time.UnixMilli(1_750_000_000_000 + random.Int64N(7*86_400_000)).UTC()
-		fmt.Fprintf(w, "%s,tenant-%d,how do I fix error %d in the billing page,%d,%d\n",
+		text = fmt.Appendf(text, "%s,tenant-%d,how do I fix error %d in the billing page,%d,%d\n",
 			at.Format(time.RFC3339Nano), random.IntN(20), zipf.Uint64(), 5+5*random.IntN(2), random.IntN(200))
 	}
-	require.NoError(b, w.Flush())
-	require.NoError(b, file.Close())
+	path := filepath.Join(b.TempDir(), "export.csv")
+	require.NoError(b, os.WriteFile(path, text, 0o600))
 
 	for b.Loop() {
 		log, err := trace.Read(path)

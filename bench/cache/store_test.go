@@ -107,17 +107,6 @@ func turn(c contender, draws []string, reads int) float64 {
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
-// BenchmarkHit shows the allocations of a hit, on a store whose entries expire.
-func BenchmarkHit(b *testing.B) {
-	c, err := cache.New(cache.Options[string, int]{Lifetime: cache.DefaultLifetime()})
-	require.NoError(b, err)
-	require.NoError(b, c.Set("key", 1))
-	b.ReportAllocs()
-	for b.Loop() {
-		c.Get("key")
-	}
-}
-
 func liveHeap() float64 {
 	runtime.GC()
 	runtime.GC() // the first leaves what pools held

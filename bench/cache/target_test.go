@@ -1,12 +1,9 @@
 package cache
 
 import (
-	"context"
-	"encoding/gob"
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"testing"
 
@@ -14,51 +11,14 @@ import (
 
 	"github.com/assay/assay/cache/hitrate"
 	"github.com/assay/assay/cache/trace"
+	"github.com/assay/assay/embed"
 	"github.com/assay/assay/embed/bert"
 )
 
 var (
 	labelled  = flag.String("labelled", "", "a log with query and cluster_id, such as Banking77")
-	vectors   = flag.String("vectors", "", "a file in which to keep its MiniLM vectors between runs")
 	firstSeed = flag.Uint64("seed", 1000, "the seed of the first shuffle")
 )
-
-// known is an embedder of the texts that it has vectors for.
-type known map[string][]float32
-
-func (k known) Embed(_ context.Context, texts []string) (vectors [][]float32, _ error) {
-	for _, text := range texts {
-		vectors = append(vectors, k[text])
-	}
-	return vectors, nil
-}
-
-func embedOnce(b *testing.B, log trace.Trace) (k known) {
-	if file, err := os.Open(*vectors); err == nil {
-		defer file.Close()
-		require.NoError(b, gob.NewDecoder(file).Decode(&k))
-		return k
-	}
-	var texts []string
-	for _, e := range log.Events {
-		texts = append(texts, e.Query)
-	}
-	model, err := bert.Load(b.Context(), "", bert.Options{})
-	require.NoError(b, err)
-	embedded, err := model.Embed(b.Context(), texts)
-	require.NoError(b, err)
-	k = known{}
-	for i, text := range texts {
-		k[text] = embedded[i]
-	}
-	if *vectors != "" {
-		file, err := os.Create(*vectors)
-		require.NoError(b, err)
-		require.NoError(b, gob.NewEncoder(file).Encode(k))
-		require.NoError(b, file.Close())
-	}
-	return k
-}
 
 func semanticSweep(b *testing.B) (trace.Trace, hitrate.Options) {
 	if *labelled == "" {
@@ -66,8 +26,10 @@ func semanticSweep(b *testing.B) (trace.Trace, hitrate.Options) {
 	}
 	log, err := trace.Read(*labelled)
 	require.NoError(b, err)
+	model, err := bert.Load(b.Context(), "", bert.Options{})
+	require.NoError(b, err)
 	opts := hitrate.DefaultOptions()
-	opts.Embedder = embedOnce(b, log)
+	opts.Embedder = embed.NewMemo(model, len(log.Events))
 	opts.Semantic = true
 	return log, opts
 }
