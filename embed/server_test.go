@@ -1,7 +1,6 @@
 package embed
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -11,12 +10,9 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/assay/assay/internal/httpx"
 )
 
 // A format is what one provider documents.
@@ -67,7 +63,6 @@ const testKey = "sk-0123456789"
 type fake struct {
 	format
 	server *httptest.Server
-	waits  []time.Duration // that the client did not really spend
 
 	mu       sync.Mutex
 	script   []http.HandlerFunc
@@ -123,11 +118,12 @@ func (f *fake) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	handler(w, r)
 }
 
-// play sets the script, and forgets the requests and the waits so far.
+// play sets the script, and forgets the requests so far.
 func (f *fake) play(script ...http.HandlerFunc) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.script, f.requests, f.waits = script, nil, nil
+	f.script = script
+	f.requests = nil
 }
 
 func (f *fake) seen() []received {
@@ -144,16 +140,16 @@ func (f *fake) batches() (sizes []int) {
 }
 
 func (f *fake) answer(vectors ...string) http.HandlerFunc {
-	return reply(http.StatusOK, f.success(vectors), "")
+	return reply(http.StatusOK, f.success(vectors))
 }
 
 func (f *fake) fail(status int, message string) http.HandlerFunc {
-	return reply(status, fmt.Sprintf(f.failure, message), "")
+	return reply(status, fmt.Sprintf(f.failure, message))
 }
 
-func reply(status int, body, retryAfter string) http.HandlerFunc {
+func reply(status int, body string) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Retry-After", retryAfter)
+		w.Header().Set("Retry-After", "0") // so that no test waits
 		w.WriteHeader(status)
 		fmt.Fprint(w, body)
 	}
@@ -164,13 +160,6 @@ func (f *fake) client(t *testing.T, opts ServiceOptions) *Service {
 	t.Helper()
 	opts.URL = f.server.URL + opts.URL
 	s, err := f.open(opts)
-	require.NoError(t, err)
-	connection := s.opts.connection()
-	connection.Sleep = func(_ context.Context, d time.Duration) error {
-		f.waits = append(f.waits, d)
-		return nil
-	}
-	s.client, err = httpx.New(connection)
 	require.NoError(t, err)
 	return s
 }

@@ -75,14 +75,13 @@ func newService(p provider, opts ServiceOptions) (*Service, error) {
 	opts.MaxTokens = cmp.Or(opts.MaxTokens, p.maxTokens)
 	s := &Service{provider: p, opts: opts}
 	s.size.Store(int64(opts.Dimensions))
-	if s.client, err = httpx.New(opts.connection()); err != nil {
+	s.client, err = httpx.New(httpx.Options{
+		URL: opts.URL, Key: opts.Key, Timeout: opts.Timeout, Attempts: opts.Attempts, HTTP: cmp.Or(opts.Client, http.DefaultClient),
+	})
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", p.name, err)
 	}
 	return s, nil
-}
-
-func (o ServiceOptions) connection() httpx.Options {
-	return httpx.Options{URL: o.URL, Key: o.Key, Timeout: o.Timeout, Attempts: o.Attempts, HTTP: cmp.Or(o.Client, http.DefaultClient)}
 }
 
 func (p provider) key(opts ServiceOptions) (string, error) {

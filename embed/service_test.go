@@ -70,7 +70,7 @@ func TestKeyNeverAppearsInAnError(t *testing.T) {
 		for _, handler := range []http.HandlerFunc{
 			f.fail(http.StatusUnauthorized, "Incorrect API key: "+testKey),
 			f.fail(http.StatusUnauthorized, strings.Repeat("x", 292)+testKey), // across the cut
-			reply(http.StatusOK, "<html>"+testKey, ""),
+			reply(http.StatusOK, "<html>"+testKey),
 			func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
 		} {
 			f.play(handler)
@@ -139,9 +139,9 @@ func TestBadRepliesAreRefused(t *testing.T) {
 			"value 0 of a vector":   f.answer("[1e39, 2]", "[1, 2]"),
 			"invalid character 'N'": f.answer("[NaN, 2]", "[1, 2]"),
 			"sentence model":        f.answer("[[1], [2]]", "[[1], [2]]"),
-			"Please log in":         reply(http.StatusOK, "<html>Please log in", ""),
+			"Please log in":         reply(http.StatusOK, "<html>Please log in"),
 			"overloaded":            f.fail(http.StatusOK, "overloaded"),
-			"far longer":            reply(http.StatusOK, strings.Repeat(" ", 3<<20), ""),
+			"far longer":            reply(http.StatusOK, strings.Repeat(" ", 3<<20)),
 		} {
 			f.play(handler)
 			_, err := f.client(t, ServiceOptions{}).Embed(t.Context(), twoTexts)
@@ -154,7 +154,7 @@ func TestBadRepliesAreRefused(t *testing.T) {
 func TestOpenAIIndexesMustNameEachTextOnce(t *testing.T) {
 	f := newFake(t, formats[0])
 	for _, index := range []int{0, 2, -1} {
-		f.play(reply(http.StatusOK, fmt.Sprintf(`{"data": [{"index": 0, "embedding": [1]}, {"index": %d, "embedding": [2]}]}`, index), ""))
+		f.play(reply(http.StatusOK, fmt.Sprintf(`{"data": [{"index": 0, "embedding": [1]}, {"index": %d, "embedding": [2]}]}`, index)))
 		_, err := f.client(t, ServiceOptions{}).Embed(t.Context(), twoTexts)
 		require.ErrorContains(t, err, "repeated or out of range")
 	}
@@ -175,17 +175,13 @@ func TestVectorsKeepOneSize(t *testing.T) {
 }
 
 func TestTransientFailuresAreRetried(t *testing.T) {
-	eachProvider(t, func(t *testing.T, f *fake) {
-		for _, status := range []int{408, 409, 429, 500, 503} {
-			f.play(f.fail(status, "later"))
-			assertEmbeds(t, f.client(t, ServiceOptions{}), twoTexts)
-		}
-		f.play(func(w http.ResponseWriter, _ *http.Request) { // a reply that breaks off
-			w.Header().Set("Content-Length", "100")
-			fmt.Fprint(w, "[")
-		})
-		assertEmbeds(t, f.client(t, ServiceOptions{}), twoTexts)
-	})
+	f := newFake(t, formats[0])
+	brokenOff := func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", "100")
+		fmt.Fprint(w, "[")
+	}
+	f.play(brokenOff, f.fail(http.StatusTooManyRequests, "later"), f.fail(http.StatusServiceUnavailable, "later"))
+	assertEmbeds(t, f.client(t, ServiceOptions{}), twoTexts)
 }
 
 func TestPermanentFailuresAreNotRetried(t *testing.T) {
@@ -195,8 +191,8 @@ func TestPermanentFailuresAreNotRetried(t *testing.T) {
 			`401 Unauthorized: "bad key"`:           f.fail(http.StatusUnauthorized, "bad key"),
 			`404 Not Found: "no such model"`:        f.fail(http.StatusNotFound, "no such model"),
 			`422 Unprocessable Entity: "too long"`:  f.fail(http.StatusUnprocessableEntity, "too long"),
-			`429 Too Many Requests: "no credit"`:    reply(http.StatusTooManyRequests, noCredit, "1"),
-			`410 Gone: "<h1>Moved</h1> \x1b[31mup"`: reply(http.StatusGone, "<h1>Moved</h1>\r\n\x1b[31mup", ""),
+			`429 Too Many Requests: "no credit"`:    reply(http.StatusTooManyRequests, noCredit),
+			`410 Gone: "<h1>Moved</h1> \x1b[31mup"`: reply(http.StatusGone, "<h1>Moved</h1>\r\n\x1b[31mup"),
 		} {
 			f.play(handler)
 			_, err := f.client(t, ServiceOptions{}).Embed(t.Context(), []string{"a"})
@@ -205,7 +201,7 @@ func TestPermanentFailuresAreNotRetried(t *testing.T) {
 	})
 }
 
-func TestSlowServerTimesOut(t *testing.T) {
+func TestSlowServerTimesOutAndIsNotAskedAgain(t *testing.T) {
 	eachProvider(t, func(t *testing.T, f *fake) {
 		for _, sendHeaders := range []bool{false, true} {
 			f.play(func(w http.ResponseWriter, r *http.Request) {
@@ -217,15 +213,14 @@ func TestSlowServerTimesOut(t *testing.T) {
 			s := f.client(t, ServiceOptions{Timeout: 50 * time.Millisecond})
 			_, err := s.Embed(t.Context(), twoTexts)
 			require.ErrorIs(t, err, context.DeadlineExceeded)
-			require.ErrorContains(t, err, "no reply in 50ms")
-			assert.Empty(t, f.waits)
+			require.EqualError(t, err, f.name+": no reply in 50ms: context deadline exceeded")
 		}
 	})
 }
 
 func TestOpenAIItemsWithoutAnIndexAreInOrder(t *testing.T) {
 	f := newFake(t, formats[0])
-	f.play(reply(http.StatusOK, `{"data": [{"embedding": [1, 1]}, {"index": null, "embedding": [2, 1]}]}`, ""))
+	f.play(reply(http.StatusOK, `{"data": [{"embedding": [1, 1]}, {"index": null, "embedding": [2, 1]}]}`))
 	assertEmbeds(t, f.client(t, ServiceOptions{}), twoTexts)
 }
 

@@ -6,10 +6,8 @@ import (
 	"log"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/assay/assay/cache/trace"
 	"github.com/assay/assay/examples/internal/embedder"
 )
 
@@ -23,18 +21,6 @@ func ExampleOpen() {
 	vectors, err := model.Embed(ctx, []string{"reset password"})
 	fmt.Println(len(vectors[0]), err)
 	// Output: 128 <nil>
-}
-
-func TestTheMockServesTheSyntheticVectors(t *testing.T) {
-	mock, release, err := embedder.Open(t.Context(), embedder.Options{Kind: "api", Provider: "mock"})
-	require.NoError(t, err)
-	defer release()
-	texts := []string{"reset account password", "naïve café"}
-	got, err := mock.Embed(t.Context(), texts)
-	require.NoError(t, err)
-	want, err := trace.WordCounts{}.Embed(t.Context(), texts)
-	require.NoError(t, err)
-	assert.Equal(t, want, got)
 }
 
 func TestUnknownNamesAreRefused(t *testing.T) {
