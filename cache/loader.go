@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 )
@@ -219,11 +220,7 @@ func (l *Loader[K, V]) InvalidateFunc(match func(K) bool) int {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for key := range l.flights {
-		if match(key) {
-			delete(l.flights, key)
-		}
-	}
+	maps.DeleteFunc(l.flights, func(key K, _ *flight[V]) bool { return match(key) })
 	return l.store.DeleteFunc(func(e Entry[K, V]) bool { return match(e.Key) })
 }
 

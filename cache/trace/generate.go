@@ -59,12 +59,7 @@ func (o Options) Check() error {
 	return err
 }
 
-func (o Options) paraphraseRate(usual float64) float64 {
-	if o.ParaphraseRate != nil {
-		return *o.ParaphraseRate
-	}
-	return usual
-}
+func (o Options) paraphraseRate(usual float64) float64 { return *cmp.Or(o.ParaphraseRate, &usual) }
 
 // Generate makes the traces of a workload:
 //

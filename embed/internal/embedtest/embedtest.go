@@ -5,7 +5,6 @@ package embedtest
 
 import (
 	"encoding/json"
-	"math"
 	"os"
 	"path/filepath"
 	"testing"
@@ -14,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/assay/assay/embed"
+	"github.com/assay/assay/internal/vec"
 )
 
 // A Case is a tiny model with some of its files replaced, and what it gives.
@@ -21,7 +21,7 @@ type Case struct {
 	Name, Model string
 	Files       map[string]json.RawMessage
 	Texts       []string
-	Vectors     [][]float64
+	Vectors     [][]float32
 }
 
 // Cases returns those of the tiny models. The first is plain "bert".
@@ -68,11 +68,6 @@ func (c Case) Check(t *testing.T, e embed.Embedder) {
 	require.NoError(t, err)
 	require.Len(t, vectors, len(c.Texts))
 	for i, want := range c.Vectors {
-		require.Len(t, vectors[i], len(want))
-		var distance float64
-		for j := range want {
-			distance = math.Hypot(distance, float64(vectors[i][j])-want[j])
-		}
-		assert.Less(t, distance, 1e-5, "%.30q", c.Texts[i])
+		assert.Less(t, vec.RelativeError(want, vectors[i]), 1e-5, "%.30q", c.Texts[i])
 	}
 }
