@@ -15,7 +15,7 @@ import (
 
 // ask sends n queries through a tier, from 8 topics whose vectors overlap. It
 // counts the hits, and those of them that are false.
-func ask(tier *cache.Semantic[string, int], random *rand.Rand, n int, answer func(topic int) int) (hits, wrong int) {
+func ask(t *testing.T, tier *cache.Semantic[string, int], random *rand.Rand, n int, answer func(topic int) int) (hits, wrong int) {
 	for range n {
 		topic, vector := random.IntN(8), make([]float32, 8)
 		for i := range vector {
@@ -24,16 +24,14 @@ func ask(tier *cache.Semantic[string, int], random *rand.Rand, n int, answer fun
 		vector[topic]++
 		query, right := strconv.Itoa(random.Int()), answer(topic)
 		match, ok, err := tier.Get("", query, vector)
-		switch {
-		case err != nil:
-			log.Panic(err)
-		case !ok:
-			_ = tier.Set("", query, vector, right) // it refuses only what Get does
-		case match.Value != right:
+		require.NoError(t, err)
+		if !ok {
+			require.NoError(t, tier.Set("", query, vector, right))
+			continue
+		}
+		hits++
+		if match.Value != right {
 			wrong++
-			fallthrough
-		default:
-			hits++
 		}
 	}
 	return hits, wrong
@@ -41,13 +39,11 @@ func ask(tier *cache.Semantic[string, int], random *rand.Rand, n int, answer fun
 
 func byTopic(topic int) int { return topic }
 
-func verified(rate float64) *cache.Semantic[string, int] {
+func verified(t *testing.T, rate float64) *cache.Semantic[string, int] {
 	tier, err := cache.NewVerifiedSemantic[string](
 		cache.SemanticOptions{MaxEntries: 300},
 		cache.ErrorTarget[int]{Rate: rate, Same: func(a, b int) bool { return a == b }})
-	if err != nil {
-		log.Panic(err)
-	}
+	require.NoError(t, err)
 	return tier
 }
 
@@ -73,11 +69,11 @@ func ExampleNewVerifiedSemantic() {
 func TestAnErrorTargetHoldsWhereAFixedThresholdDoesNot(t *testing.T) {
 	for seed := range uint64(2) {
 		random := rand.New(rand.NewPCG(seed, 1))
-		hits, wrong := ask(newSemantic(t, cache.SemanticOptions{MaxEntries: 300, Threshold: 0.85}), random, 3000, byTopic)
+		hits, wrong := ask(t, newSemantic(t, cache.SemanticOptions{MaxEntries: 300, Threshold: 0.85}), random, 3000, byTopic)
 		assert.Greater(t, float64(wrong)/float64(hits), 0.05)
 		for _, rate := range []float64{0.02, 0.05} {
-			tier := verified(rate)
-			hits, wrong := ask(tier, random, 3000, byTopic)
+			tier := verified(t, rate)
+			hits, wrong := ask(t, tier, random, 3000, byTopic)
 			assert.Greater(t, hits, 450)
 			assert.LessOrEqual(t, float64(wrong)/float64(hits), rate)
 			assert.InEpsilon(t, hits/9, tier.Audit().Audited, 0.3, "a tenth of the would-be hits are audited")
@@ -87,13 +83,13 @@ func TestAnErrorTargetHoldsWhereAFixedThresholdDoesNot(t *testing.T) {
 
 func TestAnErrorTargetServesNothingWhenVectorsDoNotTellAnswers(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	hits, _ := ask(verified(0.05), random, 5000, func(int) int { return random.IntN(2) })
+	hits, _ := ask(t, verified(t, 0.05), random, 5000, func(int) int { return random.IntN(2) })
 	assert.Zero(t, hits)
 }
 
 func TestAnErrorTargetIsNotTalkedPastAFloorOfErrors(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 4))
-	hits, _ := ask(verified(0.02), random, 5000, func(topic int) int {
+	hits, _ := ask(t, verified(t, 0.02), random, 5000, func(topic int) int {
 		if random.Float64() < 0.06 { // however near the match
 			return -1 - random.IntN(1e9)
 		}
@@ -103,8 +99,8 @@ func TestAnErrorTargetIsNotTalkedPastAFloorOfErrors(t *testing.T) {
 }
 
 func TestAMatchThatProvedFalseIsNotServedAgain(t *testing.T) {
-	tier, vector := verified(0.05), []float32{1, 0, 0, 0, 0, 0, 0, 0}
-	ask(tier, rand.New(rand.NewPCG(1, 5)), 1000, byTopic)
+	tier, vector := verified(t, 0.05), []float32{1, 0, 0, 0, 0, 0, 0, 0}
+	ask(t, tier, rand.New(rand.NewPCG(1, 5)), 1000, byTopic)
 	served := func() (n int) {
 		for range 10 {
 			if _, ok, _ := tier.Get("", "odd one out", vector); ok {
@@ -120,12 +116,12 @@ func TestAMatchThatProvedFalseIsNotServedAgain(t *testing.T) {
 }
 
 func TestAuditsStopTheHitsSoonAfterTheyGoWrongAndLetThemResume(t *testing.T) {
-	tier, random := verified(0.05), rand.New(rand.NewPCG(1, 3))
-	ask(tier, random, 3000, byTopic)
-	_, wrong := ask(tier, random, 2000, func(int) int { return random.Int() })
+	tier, random := verified(t, 0.05), rand.New(rand.NewPCG(1, 3))
+	ask(t, tier, random, 3000, byTopic)
+	_, wrong := ask(t, tier, random, 2000, func(int) int { return random.Int() })
 	assert.Less(t, wrong, 100)
 	assert.Positive(t, tier.Audit().False)
-	hits, _ := ask(tier, random, 3000, byTopic)
+	hits, _ := ask(t, tier, random, 3000, byTopic)
 	assert.Positive(t, hits)
 }
 

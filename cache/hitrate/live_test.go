@@ -19,11 +19,11 @@ import (
 	"github.com/assay/assay/cache/trace"
 )
 
-func runLive(t *testing.T, tr trace.Trace, opts hitrate.Options, live hitrate.LiveOptions) hitrate.LiveWorkload {
+func runLive(t *testing.T, tr trace.Trace, opts hitrate.Options, live hitrate.LiveOptions) *hitrate.LiveReport {
 	t.Helper()
 	report, err := hitrate.RunLive(t.Context(), []trace.Trace{tr}, opts, live)
 	require.NoError(t, err)
-	return report.Workloads[0]
+	return report
 }
 
 func TestTheEmbeddedProxyHitsAsTheSweepDoes(t *testing.T) {
@@ -32,11 +32,11 @@ func TestTheEmbeddedProxyHitsAsTheSweepDoes(t *testing.T) {
 	opts.CacheSizes, opts.SemanticSizes = []int{10, 30}, []int{30}
 	swept := run(t, func(o *hitrate.Options) { *o = opts; o.Semantic, o.Taus = true, []float64{0.92} }, agentic).Workloads[0]
 
-	w := runLive(t, agentic, opts, hitrate.DefaultLiveOptions())
+	w := runLive(t, agentic, opts, hitrate.DefaultLiveOptions()).Workloads[0]
 	assert.Equal(t, swept.Sweep[1].ExactHits, w.Hits)
 	assert.LessOrEqual(t, *w.HitP50, *w.HitP99)
 	opts.Semantic = true
-	assert.InDelta(t, swept.Semantic[0].CombinedHitRate, runLive(t, agentic, opts, hitrate.DefaultLiveOptions()).HitRate, 0)
+	assert.InDelta(t, swept.Semantic[0].CombinedHitRate, runLive(t, agentic, opts, hitrate.DefaultLiveOptions()).Workloads[0].HitRate, 0)
 }
 
 func TestMutationMakesStaleContentAndEvictionEndsIt(t *testing.T) {
@@ -54,7 +54,7 @@ func TestMutationMakesStaleContentAndEvictionEndsIt(t *testing.T) {
 				live.URL, live.APIKey, live.Replace = server.URL, "secret", true
 				live.SeedURL, live.SeedAPIKey, live.Collection = seeded.URL, seeded.APIKey, seeded.Collection
 			}
-			w := runLive(t, generate(t, "agentic", 160), hitrate.DefaultOptions(), live)
+			w := runLive(t, generate(t, "agentic", 160), hitrate.DefaultOptions(), live).Workloads[0]
 			assert.Positive(t, w.Hits)
 			assert.Zero(t, w.Errors)
 			if evict {
@@ -107,8 +107,7 @@ func TestSeedingReplacesOnlyItsOwnCollectionUnlessToldTo(t *testing.T) {
 func TestEachStatusIsCountedAndAnErrorSkipsTheMutation(t *testing.T) {
 	standIn, live := qdranttest.StandIn(t), hitrate.DefaultLiveOptions()
 	live.URL, live.SeedURL, live.SeedAPIKey, live.Mutate = scripted(t, "hit", "frozen", "stale", "miss", "").URL, standIn.URL, standIn.APIKey, 1
-	report, err := hitrate.RunLive(t.Context(), []trace.Trace{script("a,b,c,d,e")}, hitrate.DefaultOptions(), live)
-	require.NoError(t, err)
+	report := runLive(t, script("a,b,c,d,e"), hitrate.DefaultOptions(), live)
 	assert.Contains(t, report.Markdown(), "overloaded")
 
 	dir := t.TempDir()

@@ -284,23 +284,22 @@ func TestAnErrorTargetIsSweptBesideTheThresholds(t *testing.T) {
 }
 
 func TestALiveRunNeedsEvidenceToo(t *testing.T) {
-	verdict := func(export trace.Trace, change func(*hitrate.Options)) (hitrate.Verdict, hitrate.LiveWorkload) {
-		opts := hitrate.DefaultOptions()
-		change(&opts)
-		report, err := hitrate.RunLive(t.Context(), []trace.Trace{export}, opts, hitrate.DefaultLiveOptions())
-		require.NoError(t, err)
-		return report.Verdict, report.Workloads[0]
+	opts := hitrate.DefaultOptions()
+	semantic(&opts)
+	for _, c := range []struct {
+		export  trace.Trace
+		verdict hitrate.Verdict
+		counts  [4]int // of misses, and of semantic hits: all, false and unjudged
+	}{
+		{paraphrases(t, "cluster_id", 300, 20), hitrate.FailTrust, [4]int{300, 300, 20, 0}},
+		{paraphrases(t, "cluster_id", 300, 0), hitrate.Pass, [4]int{300, 300, 0, 0}},
+		{paraphrases(t, "notes", 8, 0), hitrate.FailTrust, [4]int{8, 8, 0, 8}},
+		// These miss because the tenant, top_k and filter are sent.
+		{readLog(t, "log.csv", "tenant,top_k,filter,query\na,1,,q\nb,1,,q\na,2,,q\na,1,x,q\n"), hitrate.FailCore, [4]int{4, 0, 0, 0}},
+	} {
+		report := runLive(t, c.export, opts, hitrate.DefaultLiveOptions())
+		w := report.Workloads[0]
+		assert.Equal(t, c.verdict, report.Verdict)
+		assert.Equal(t, c.counts, [4]int{w.Misses, w.SemanticHits, w.False, w.Unjudged})
 	}
-	got, w := verdict(paraphrases(t, "cluster_id", 300, 20), semantic)
-	assert.Equal(t, hitrate.FailTrust, got)
-	assert.Equal(t, [2]int{300, 20}, [2]int{w.SemanticHits, w.False})
-	got, _ = verdict(paraphrases(t, "cluster_id", 300, 0), semantic)
-	assert.Equal(t, hitrate.Pass, got)
-	got, w = verdict(paraphrases(t, "notes", 8, 0), semantic)
-	assert.Equal(t, hitrate.FailTrust, got)
-	assert.Equal(t, [2]int{8, 0}, [2]int{w.Unjudged, w.False})
-
-	got, w = verdict(readLog(t, "log.csv", "tenant,top_k,filter,query\na,1,,q\nb,1,,q\na,2,,q\na,1,x,q\n"), func(*hitrate.Options) {})
-	assert.Equal(t, hitrate.FailCore, got)
-	assert.Equal(t, 4, w.Misses, "the tenant, top_k and filter are sent")
 }

@@ -148,7 +148,7 @@ func TestAnEvictionTakesTheEntriesThatMeetAllItsConditions(t *testing.T) {
 
 func TestBadRequestsGetAnErrorThatNamesTheCause(t *testing.T) {
 	backend := new(proxytest.Backend)
-	p := proxytest.New(t, proxy.Options{Backend: backend})
+	p := proxytest.New(t, proxy.Options{Backend: struct{ proxy.Backend }{backend}}) // which is no Filterer
 	query := func(n int) string { return `{"query": "` + strings.Repeat("a", n) + `"}` }
 	assert.Equal(t, "miss /1000/api #1", p.Ask("", 1000, "api"))
 	status, _ := p.Call("POST /query", query(10_000)+strings.Repeat(" ", 256<<10-len(query(10_000))))
@@ -168,6 +168,7 @@ func TestBadRequestsGetAnErrorThatNamesTheCause(t *testing.T) {
 		{"POST /query", `{"query": "a", "score_threshold": 0.5}`, 400, "score_threshold.* is not supported"},
 		{"POST /query", `{"query": "a", "upstream_id": "other"}`, 400, "upstream_id is"},
 		{"POST /query", `{"query": "a", "filter": "lang = de"}`, 400, "filter is not a JSON object"},
+		{"POST /query", `{"query": "a", "filter": {"lang": "de"}}`, 400, "filter is not supported"},
 		{"POST /query", `{"query": "a"} {}`, 400, "after top-level value"},
 		{"POST /query", query(256 << 10), 413, "over 256 KiB"},
 		{"POST /cache/evict", ``, 400, "not a JSON object"},

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"strings"
 	"testing"
 
@@ -29,13 +28,6 @@ func TestAFilterIsPassedOnAndNeitherTierCrossesIt(t *testing.T) {
 		assert.Equal(t, `miss /10/token api{"a":1,"b":"x"} #3`, ask("token api", `{"a": 1, "b": "x"}`))
 		assert.JSONEq(t, `{"evicted": 2, "remaining": 1}`, p.Evict(`{"query_text_prefix": "api token"}`))
 	})
-}
-
-func TestABackendThatKnowsNoFiltersRefusesOne(t *testing.T) {
-	p := proxytest.New(t, proxy.Options{Backend: struct{ proxy.Backend }{new(proxytest.Backend)}})
-	status, body := p.Call("POST /query", `{"query": "api", "filter": {"lang": "de"}}`)
-	assert.Equal(t, http.StatusBadRequest, status)
-	assert.Contains(t, body, "filter is not supported")
 }
 
 func TestHarmlessFieldsAreAccepted(t *testing.T) {

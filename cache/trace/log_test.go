@@ -126,9 +126,6 @@ func TestAnIDBeforeATabIsNotPartOfItsQuery(t *testing.T) {
 	tr, err = trace.Read(write(t, "log.txt", "1,refund\n2,refund\n"))
 	require.NoError(t, err)
 	assert.Contains(t, tr.Warnings[0], "every line starts with a number")
-
-	_, err = trace.Read(write(t, "log.txt", "Time\tTenant\tQuery\n1\tacme\trefund\n"))
-	assert.ErrorContains(t, err, "name the file .tsv")
 }
 
 func TestReadingStopsWhenCancelled(t *testing.T) {

@@ -124,23 +124,21 @@ func TestATextFileIsTheSameTraceAsItsJSONLines(t *testing.T) {
 	assert.Equal(t, lines.Events, text.Events)
 }
 
-func TestLinesEndedByCRAloneAreNotTakenForOneQuery(t *testing.T) {
-	_, err := trace.Read(write(t, "t.txt", "a\rb\r"))
-	assert.ErrorContains(t, err, "line 1: a carriage return")
-}
-
-func TestABadTraceLineIsNamed(t *testing.T) {
-	for text, want := range map[string]string{
-		"\n":                                  "the trace is empty",
-		`{"query": "a"}` + "\nhello\n":        "line 2: want a JSON object",
-		`{"text": "a"}`:                       `line 1: field "query" is missing`,
-		`{"query": 5}`:                        `line 1: field "query" is 5`,
-		`{"query": " "}`:                      `line 1: field "query" is blank`,
-		`{"query": "a", "cluster_id": 1.5}`:   `line 1: field "cluster_id" is 1.5`,
-		`{"query": "a", "cluster_id": [1,2]}`: `line 1: field "cluster_id" is [1,2]`,
+func TestABadLogIsNamedWithItsLine(t *testing.T) {
+	for _, c := range []struct{ name, text, want string }{
+		{"t.jsonl", "\n", "the trace is empty"},
+		{"t.jsonl", `{"query": "a"}` + "\nhello\n", "line 2: want a JSON object"},
+		{"t.jsonl", `{"text": "a"}`, `line 1: field "query" is missing`},
+		{"t.jsonl", `{"query": 5}`, `line 1: field "query" is 5`},
+		{"t.jsonl", `{"query": " "}`, `line 1: field "query" is blank`},
+		{"t.jsonl", `{"query": "a", "cluster_id": 1.5}`, `line 1: field "cluster_id" is 1.5`},
+		{"t.jsonl", `{"query": "a", "cluster_id": [1,2]}`, `line 1: field "cluster_id" is [1,2]`},
+		{"t.csv", "query,Query\na,b\n", `line 2: several fields are named "query"`},
+		{"t.txt", "a\rb\r", "line 1: a carriage return"},
+		{"t.txt", "Time\tTenant\tQuery\n1\tacme\trefund\n", "its first line is a table's header, so name the file .tsv"},
 	} {
-		_, err := trace.Read(write(t, "t.jsonl", text))
-		assert.ErrorContains(t, err, "t.jsonl: "+want)
+		_, err := trace.Read(write(t, c.name, c.text))
+		assert.ErrorContains(t, err, c.name+": "+c.want)
 	}
 }
 

@@ -20,9 +20,8 @@ func save(t *testing.T, name, contents string) string {
 	t.Helper()
 	if strings.HasSuffix(name, ".gz") {
 		var packed bytes.Buffer
-		w, err := gzip.NewWriterLevel(&packed, gzip.BestSpeed)
-		require.NoError(t, err)
-		_, err = w.Write([]byte(contents))
+		w := gzip.NewWriter(&packed)
+		_, err := w.Write([]byte(contents))
 		require.NoError(t, err)
 		require.NoError(t, w.Close())
 		contents = packed.String()
