@@ -289,7 +289,7 @@ func TestALiveRunNeedsEvidenceToo(t *testing.T) {
 	for _, c := range []struct {
 		export  trace.Trace
 		verdict hitrate.Verdict
-		counts  [4]int // of misses, and of semantic hits: all, false and unjudged
+		want    [4]int // the counts of misses, and of semantic hits: all, false and unjudged
 	}{
 		{paraphrases(t, "cluster_id", 300, 20), hitrate.FailTrust, [4]int{300, 300, 20, 0}},
 		{paraphrases(t, "cluster_id", 300, 0), hitrate.Pass, [4]int{300, 300, 0, 0}},
@@ -300,6 +300,6 @@ func TestALiveRunNeedsEvidenceToo(t *testing.T) {
 		report := runLive(t, c.export, opts, hitrate.DefaultLiveOptions())
 		w := report.Workloads[0]
 		assert.Equal(t, c.verdict, report.Verdict)
-		assert.Equal(t, c.counts, [4]int{w.Misses, w.SemanticHits, w.False, w.Unjudged})
+		assert.Equal(t, c.want, [4]int{w.Misses, w.SemanticHits, w.False, w.Unjudged})
 	}
 }
