@@ -3,17 +3,55 @@ package train_test
 import (
 	"math"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/lora/train"
 	"github.com/assay/assay/probe"
 )
+
+func TestGradientsAndThreeStepsOnMixedRoutesArePyTorchs(t *testing.T) {
+	trainer, adapter := newTrainer(t, reference)
+	loss := storedLoss(t, trainer, lora.Keep, lora.Absorb, lora.Rout)
+	got := map[string][]float32{} // by their names in the file
+	_, gradients := differentiate(t, trainer, loss)
+	for i, f := range adapter.Layers {
+		got["grad/A/"+f.Name], got["grad/B/"+f.Name] = gradients[i].A, gradients[i].B
+	}
+	before := factors(adapter)
+	for range 3 {
+		stats, err := trainer.Step(t.Context(), loss)
+		require.NoError(t, err)
+		got["loss"] = append(got["loss"], float32(stats.Loss))
+	}
+	require.Equal(t, 3, trainer.Steps())
+	for name, moved := range factors(adapter) {
+		for i := range moved {
+			moved[i] -= before[name][i]
+		}
+		got["moved/"+name] = moved
+	}
+
+	expected := lmtest.Tensors(t, fixture+"expected/routing.safetensors") // from bench/reference/routing.py
+	require.Len(t, expected, len(got))
+	tolerances := map[string]float64{"loss": 1e-4, "grad": 1e-4, "moved": 1e-3}
+	for _, tensor := range expected {
+		want, err := tensor.Float32s()
+		require.NoError(t, err)
+		kind, _, _ := strings.Cut(tensor.Name, "/")
+		assert.Less(t, vec.RelativeError(want, got[tensor.Name]), tolerances[kind], tensor.Name)
+		if kind == "loss" {
+			assert.InEpsilonSlice(t, want, got[kind], tolerances[kind], "at each step")
+		}
+	}
+}
 
 func TestTheGradientIsThatOfThePolicyAtItsSamplingTemperature(t *testing.T) {
 	model, adapter, err := lm.LoadPEFT(t.Context(), "testdata/temperature/adapter", "testdata/temperature/model", lm.Options{})
@@ -22,8 +60,7 @@ func TestTheGradientIsThatOfThePolicyAtItsSamplingTemperature(t *testing.T) {
 	for temperature, want := range map[float64]float64{1: 0.25167, 0.6: 0.39437} { // from testdata/temperature.py
 		trainer := must(train.New(model, adapter, train.Options{Temperature: temperature, MaxNewTokens: 4, KL: -1}))
 		loss := must(trainer.GRPO(t.Context(), []train.Rollout{{Sequence: lm.Sequence{Tokens: []int{1, 2, 3, 4, 5, 6}, Start: 2}, Advantage: 1}}))
-		_, gradients, err := trainer.Gradients(t.Context(), loss)
-		require.NoError(t, err)
+		_, gradients := differentiate(t, trainer, loss)
 		norm := 0.0
 		for _, g := range gradients {
 			for _, v := range g.B {
@@ -39,8 +76,7 @@ func TestTheBaseModelIsComparedAtTheSameTemperature(t *testing.T) {
 	fresh := must(lora.New(model.Layers(), lora.Options{Rank: 2}))
 	trainer := must(train.New(model, fresh, train.Options{Temperature: 0.3, KL: 1, MaxNewTokens: 1}))
 	loss := must(trainer.GRPO(t.Context(), []train.Rollout{{Sequence: lm.Sequence{Tokens: []int{3, 4, 5}, Start: 1}}}))
-	distance, _, err := trainer.Gradients(t.Context(), loss)
-	require.NoError(t, err)
+	distance, _ := differentiate(t, trainer, loss)
 	assert.InDelta(t, 0, distance, 1e-8)
 }
 
@@ -59,10 +95,8 @@ func TestOnlyTheScoredTokensOfAMaskedSampleAreTrainedOn(t *testing.T) {
 		return must(trainer.GRPO(t.Context(), rollouts))
 	}
 	for name, loss := range map[string]func([]lm.Sequence) train.Loss{"supervised": train.Supervised, "GRPO": grpo} {
-		want, wantGradients, err := trainer.Gradients(t.Context(), loss(turns))
-		require.NoError(t, err)
-		got, gotGradients, err := trainer.Gradients(t.Context(), loss(whole))
-		require.NoError(t, err)
+		want, wantGradients := differentiate(t, trainer, loss(turns))
+		got, gotGradients := differentiate(t, trainer, loss(whole))
 		assert.InEpsilon(t, want, got, 1e-5, name)
 		assert.NotZero(t, slices.Max(gotGradients[0].B), name)
 		assert.InDeltaSlice(t, wantGradients[0].B, gotGradients[0].B, 1e-5, name)

@@ -37,9 +37,10 @@ func newTrainer(t *testing.T, opts train.Options) (*train.Trainer, *lora.Adapter
 	return trainer, adapter
 }
 
-// storedRollouts returns the reference's batch, with the routes taken in turn.
-func storedRollouts(t *testing.T, trainer *train.Trainer, routes ...lora.Route) (rollouts []train.Rollout) {
+// storedLoss returns the loss of the reference's batch, with the routes taken in turn.
+func storedLoss(t *testing.T, trainer *train.Trainer, routes ...lora.Route) train.Loss {
 	t.Helper()
+	var rollouts []train.Rollout
 	_, err := jsonl.Read(fixture+"rollouts.jsonl", func(row *jsonl.Object) error {
 		if row.Int("step") < 2 || strings.TrimSpace(row.String("text")) == "" || len(rollouts) == 12 {
 			return nil
@@ -52,7 +53,16 @@ func storedRollouts(t *testing.T, trainer *train.Trainer, routes ...lora.Route) 
 	})
 	require.NoError(t, err)
 	train.SetAdvantages(rollouts)
-	return rollouts
+	loss, err := trainer.GRPO(t.Context(), rollouts)
+	require.NoError(t, err)
+	return loss
+}
+
+func differentiate(t *testing.T, trainer *train.Trainer, loss train.Loss) (float64, []lm.Gradient) {
+	t.Helper()
+	value, gradients, err := trainer.Gradients(t.Context(), loss)
+	require.NoError(t, err)
+	return value, gradients
 }
 
 // reinforce takes so many GRPO steps toward long completions, on all three routes.

@@ -21,10 +21,8 @@ import (
 func TestARouteGivesTheBlockThatItDoesNotTrainExactlyNoGradient(t *testing.T) {
 	for route, shut := range map[lora.Route]lora.Block{lora.Keep: lora.Quarantine, lora.Rout: lora.Deployed} {
 		trainer, adapter := newTrainer(t, reference)
-		loss, err := trainer.GRPO(t.Context(), storedRollouts(t, trainer, route)[:4])
-		require.NoError(t, err)
-		_, gradients, err := trainer.Gradients(t.Context(), loss)
-		require.NoError(t, err)
+		loss := storedLoss(t, trainer, route)
+		_, gradients := differentiate(t, trainer, loss)
 		for i, f := range adapter.Layers {
 			for j, g := range gradients[i].A {
 				require.Equal(t, lora.Block(j/f.In/f.Rank) == shut, g == 0, "%v, A/%s", route, f.Name)
@@ -50,12 +48,10 @@ func TestTheSupervisedLossIsTheMeanOverTokensInAnyOrder(t *testing.T) {
 	}
 	sum := 0.0
 	for i, s := range batch {
-		alone, _, err := trainer.Gradients(t.Context(), train.Supervised(batch[i:i+1]))
-		require.NoError(t, err)
+		alone, _ := differentiate(t, trainer, train.Supervised(batch[i:i+1]))
 		sum += alone * float64(len(s.Tokens)-s.Start)
 	}
-	together, _, err := trainer.Gradients(t.Context(), train.Supervised(batch))
-	require.NoError(t, err)
+	together, _ := differentiate(t, trainer, train.Supervised(batch))
 	assert.InEpsilon(t, sum/6, together, 1e-12)
 }
 
@@ -66,8 +62,7 @@ func TestGRPOStopsPushingOnceTheRatioLeavesItsRange(t *testing.T) {
 		{-1, 0.9, +0.9, +0.9}, {-1, 0.5, +0.8, 0}, {-1, 1.5, +1.5, +1.5},
 	} {
 		sequence := lm.Sequence{Tokens: []int{3, 4}, Start: 1, Route: lora.Keep}
-		surprise, _, err := trainer.Gradients(t.Context(), train.Supervised([]lm.Sequence{sequence}))
-		require.NoError(t, err)
+		surprise, _ := differentiate(t, trainer, train.Supervised([]lm.Sequence{sequence}))
 		loss, err := trainer.GRPO(t.Context(), []train.Rollout{{Sequence: sequence, Advantage: c.advantage}})
 		require.NoError(t, err)
 
