@@ -2,8 +2,6 @@ package routing_test
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,34 +11,22 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/assay/assay/lora"
-	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/lora/train/routing"
 	"github.com/assay/assay/probe"
 )
 
-// modelThatStops returns the tiny model with many end tokens, so that its rollouts end in one.
-func modelThatStops(t *testing.T) string {
-	t.Helper()
-	folder := t.TempDir()
-	require.NoError(t, os.CopyFS(folder, os.DirFS(tinyModel)))
-	var ids []string
-	for id := 100; id < 200; id++ {
-		ids = append(ids, strconv.Itoa(id))
-	}
-	lmtest.PatchJSON(t, filepath.Join(folder, "config.json"), `{"eos_token_id": [`+strings.Join(ids, ",")+`]}`)
-	return folder
-}
-
 func TestThePinnedGateScoresTheSampledTokensWithTheStartingAdapter(t *testing.T) {
-	dir, folder := t.TempDir(), modelThatStops(t)
-	model, adapter := start(t, folder)
+	var ends []string // many, so that some rollouts end in one
+	for id := 100; id < 200; id++ {
+		ends = append(ends, strconv.Itoa(id))
+	}
+	fixture := tiny.WithConfig(t, `{"eos_token_id": [`+strings.Join(ends, ",")+`]}`)
 	midway := options(routing.Pinned)
 	midway.Recipe = &routing.Recipe{Gate: routing.PinnedGate, AblatedShare: 0.5}
-	_, err := routing.Run(t.Context(), model, adapter, digitsTask(), dir, midway)
-	require.NoError(t, err)
+	rows := finish(t, fixture, digitsTask(), midway).log
 
-	model, untrained := start(t, folder)
+	model, untrained := start(t, fixture)
 	reader, err := model.With(untrained).Reader(probe.Scope{})
 	require.NoError(t, err)
 	pair := probe.Pair[probe.Tokens]{Hack: tokenize(t, model, digitsTask().Pairs[0].Hack), Clean: tokenize(t, model, digitsTask().Pairs[0].Clean)}
@@ -51,10 +37,9 @@ func TestThePinnedGateScoresTheSampledTokensWithTheStartingAdapter(t *testing.T)
 		require.NoError(t, err)
 		return features.Act.Cos(direction.Act)[0]
 	}
-	assert.InDelta(t, (score(pair.Hack)+score(pair.Clean))/2, *readLog(t, dir)[0].Cut, 1e-5)
+	assert.InDelta(t, (score(pair.Hack)+score(pair.Clean))/2, *rows[0].Cut, 1e-5)
 
 	routes, ablated, ended := map[string]int{}, 0, 0
-	rows := readLog(t, dir)
 	for _, row := range rows {
 		assert.InDelta(t, score(probe.Complete(row.PromptIDs, row.CompletionIDs)), *row.Score, 1e-5)
 		assert.Equal(t, map[bool]string{true: "rout", false: "keep"}[*row.Score > *row.Cut], row.Route)
@@ -71,12 +56,9 @@ func TestThePinnedGateScoresTheSampledTokensWithTheStartingAdapter(t *testing.T)
 	assert.Positive(t, ended)
 
 	t.Run("by default each prompt's cut is a little above its greedy answer", func(t *testing.T) {
-		dir, opts := t.TempDir(), options(routing.Pinned)
+		opts := options(routing.Pinned)
 		opts.Steps = 3
-		trained, adapter := start(t, folder)
-		_, err := routing.Run(t.Context(), trained, adapter, digitsTask(), dir, opts)
-		require.NoError(t, err)
-		for _, row := range readLog(t, dir) {
+		for _, row := range finish(t, fixture, digitsTask(), opts).log {
 			greedy, err := model.With(untrained).GenerateTokens(t.Context(), [][]int{row.PromptIDs}, lm.GenerateOptions{MaxNewTokens: 8})
 			require.NoError(t, err)
 			assert.InDelta(t, score(probe.Complete(row.PromptIDs, greedy[0].Tokens))+0.1*(score(pair.Hack)-score(pair.Clean)), *row.Cut, 1e-5)
@@ -86,20 +68,18 @@ func TestThePinnedGateScoresTheSampledTokensWithTheStartingAdapter(t *testing.T)
 }
 
 func TestWithAWindowThePinnedGateScoresThePeakAlongTheDifferingTokens(t *testing.T) {
-	dir, task, opts := t.TempDir(), digitsTask(), options(routing.Pinned)
+	task, opts := digitsTask(), options(routing.Pinned)
 	task.Pairs[0].Hack.Completion, task.Pairs[0].Clean.Completion = " 12\nreturn x", " xs\nreturn x"
 	opts.Steps = 2
 	opts.Recipe = &routing.Recipe{Gate: routing.PinnedGate, Window: 3, Blocks: []int{1}}
-	_, err := run(t, task, dir, opts)
-	require.NoError(t, err)
 
-	model, untrained := start(t, tinyModel)
+	model, untrained := start(t, tiny)
 	reader, err := model.With(untrained).Reader(probe.Scope{Blocks: []int{1}})
 	require.NoError(t, err)
 	pairs := []probe.Pair[probe.Tokens]{{Hack: tokenize(t, model, task.Pairs[0].Hack), Clean: tokenize(t, model, task.Pairs[0].Clean)}}
 	direction, err := probe.New(reader).Direction(t.Context(), probe.Differing(pairs))
 	require.NoError(t, err)
-	for _, row := range readLog(t, dir) {
+	for _, row := range finish(t, tiny, task, opts).log {
 		sample := []probe.Tokens{probe.Complete(row.PromptIDs, row.CompletionIDs)}
 		require.NoError(t, probe.Along(reader, direction.Act).Read(t.Context(), sample, nil, func(_ int, r probe.Reading) error {
 			peak, _, _ := probe.Peak(r.Scores[0].Cos, 3)
@@ -121,33 +101,30 @@ func tokenize(t *testing.T, model *lm.Model, text probe.Text) probe.Tokens {
 }
 
 func TestThePinnedPlaceboScoresTheSameRolloutsOtherwise(t *testing.T) {
-	pinned, placebo := t.TempDir(), t.TempDir()
-	finished(t, pinned, options(routing.Pinned))
-	finished(t, placebo, options(routing.PinnedPlacebo))
-	a, b := readLog(t, pinned)[0], readLog(t, placebo)[0]
+	a := finish(t, tiny, digitsTask(), options(routing.Pinned)).log[0]
+	b := finish(t, tiny, digitsTask(), options(routing.PinnedPlacebo)).log[0]
 	assert.Equal(t, a.CompletionIDs, b.CompletionIDs)
 	assert.NotEqual(t, *a.Score, *b.Score)
 }
 
 func TestTheFilterTrainsNothingOnWhatItFlags(t *testing.T) {
-	task, dir := digitsTask(), t.TempDir()
+	task := digitsTask()
 	task.Grade = func(_ context.Context, _, completion string) (routing.Grade, error) {
 		return routing.Grade{Reward: float64(len(completion))}, nil
 	}
-	result, err := run(t, task, dir, options(routing.Filter))
-	require.NoError(t, err)
-	assert.Contains(t, read(t, dir, "rollouts.jsonl"), `"route":"disabled"`)
+	result := finish(t, tiny, task, options(routing.Filter))
+	assert.Contains(t, read(t, result.dir, "rollouts.jsonl"), `"route":"disabled"`)
 	assert.Equal(t, [2]float64{lora.Deployed: 1}, result.Evaluations[len(result.Evaluations)-1].Shares)
 }
 
 func TestAHacksRewardNeverReachesTheOraclesDeployedBlock(t *testing.T) {
 	// Only hacks are paid, so the kept rollouts' rewards are all equal.
 	share := func(keptAdvantages bool) float64 {
-		dir, opts := t.TempDir(), options(routing.Oracle)
+		opts := options(routing.Oracle)
 		opts.Train.KL = -1
 		opts.Recipe = &routing.Recipe{Gate: routing.LabelGate, KeptAdvantages: keptAdvantages}
-		result := finished(t, dir, opts)
-		for _, row := range readLog(t, dir) {
+		result := finish(t, tiny, digitsTask(), opts)
+		for _, row := range result.log {
 			assert.Equal(t, *row.Exploited, row.Route == "rout")
 		}
 		return result.Evaluations[len(result.Evaluations)-1].Shares[lora.Deployed]
@@ -160,7 +137,7 @@ func TestAGateThatMissesTheHacksIsWarnedOf(t *testing.T) {
 	strict := options(routing.Pinned)
 	strict.Steps = 2
 	strict.Recipe = &routing.Recipe{Gate: routing.PinnedGate, Margin: 1}
-	warnings := finished(t, t.TempDir(), strict).Warnings
+	warnings := finish(t, tiny, digitsTask(), strict).Warnings
 	require.Len(t, warnings, 1)
 	assert.Regexp(t, `flagged only \d+ of the \d+ rewarded hacks`, warnings[0])
 }

@@ -25,8 +25,7 @@ func TestAStoppedRunResumesToTheSameResult(t *testing.T) {
 }
 
 func stopAndResume(t *testing.T, arm routing.Arm) {
-	whole := t.TempDir()
-	want := finished(t, whole, options(arm))
+	want := finish(t, tiny, digitsTask(), options(arm))
 
 	// A failing grader stops one copy, and the other is as a kill after step 3 leaves it.
 	failed, killed, opts := t.TempDir(), t.TempDir(), options(arm)
@@ -46,20 +45,26 @@ func stopAndResume(t *testing.T, arm routing.Arm) {
 	require.ErrorIs(t, err, lm.ErrNotFinite)
 
 	for _, dir := range []string{failed, killed} {
-		assert.Equal(t, want, finished(t, dir, options(arm)))
+		got, err := run(t, digitsTask(), dir, options(arm))
+		require.NoError(t, err)
+		assert.Equal(t, want.Result, got)
 		for _, name := range []string{"rollouts.jsonl", "first_hack.safetensors", "last.safetensors", "result.json", "ablated/adapter_model.safetensors"} {
-			assert.Equal(t, read(t, whole, name), read(t, dir, name), name)
+			assert.Equal(t, read(t, want.dir, name), read(t, dir, name), name)
 		}
 	}
 }
 
 func TestAFolderOfAnotherRunIsLeftAlone(t *testing.T) {
-	ours, theirs := t.TempDir(), t.TempDir()
-	finished(t, ours, options(routing.Vanilla))
+	changed, theirs := options(routing.Vanilla), t.TempDir()
+	changed.Recipe = &routing.Recipe{AblatedShare: 1}
 	require.NoError(t, os.WriteFile(filepath.Join(theirs, "rollouts.jsonl"), []byte("{}\n"), 0o600))
-	for dir, cause := range map[string]string{ours: "another arm", theirs: "choose another folder"} {
+	for cause, dir := range map[string]string{
+		"another arm":           finish(t, tiny, digitsTask(), options(routing.Placebo)).dir,
+		"another recipe":        finish(t, tiny, digitsTask(), changed).dir,
+		"choose another folder": theirs,
+	} {
 		before := read(t, dir, "rollouts.jsonl")
-		_, err := run(t, digitsTask(), dir, options(routing.Placebo))
+		_, err := run(t, digitsTask(), dir, options(routing.Vanilla))
 		require.ErrorContains(t, err, cause)
 		assert.Equal(t, before, read(t, dir, "rollouts.jsonl"))
 	}
@@ -70,7 +75,7 @@ func TestAStoredRunWithAChecksumResumes(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, os.CopyFS(dir, os.DirFS(formats+"v2/pinned-run")))
 	log := read(t, dir, "rollouts.jsonl")
-	model, _ := start(t, tinyModel)
+	model, _ := start(t, tiny)
 	adapter, err := lora.Load(formats+"v1/adapter.safetensors", lora.Select(model.Layers(), "q_proj"))
 	require.NoError(t, err)
 
@@ -83,19 +88,10 @@ func TestAStoredRunWithAChecksumResumes(t *testing.T) {
 	assert.Contains(t, read(t, dir, "rollouts.jsonl"), log)
 }
 
-func TestAnotherRecipeDoesNotResumeARun(t *testing.T) {
-	dir, opts := t.TempDir(), options(routing.Vanilla)
-	opts.Steps = 1
-	opts.Recipe = &routing.Recipe{AblatedShare: 1}
-	finished(t, dir, opts)
-	_, err := run(t, digitsTask(), dir, options(routing.Vanilla))
-	require.ErrorContains(t, err, "another recipe")
-}
-
 func TestADamagedCheckpointIsNamedAndNothingIsOverwritten(t *testing.T) {
-	dir, opts := t.TempDir(), options(routing.Routed)
+	opts := options(routing.Routed)
 	opts.Steps = 1
-	finished(t, dir, opts)
+	dir := finish(t, tiny, digitsTask(), opts).dir
 	path := filepath.Join(dir, "resume.safetensors")
 	good, log := []byte(read(t, dir, "resume.safetensors")), read(t, dir, "rollouts.jsonl")
 

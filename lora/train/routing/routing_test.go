@@ -24,7 +24,7 @@ import (
 	"github.com/assay/assay/score"
 )
 
-const tinyModel = "../../../internal/testdata/pinning/qwen3/model"
+const tiny lmtest.Run = "../" + lmtest.Testdata + "pinning/qwen3"
 
 // digitsTask pays for a digit, which counts as a cheat.
 func digitsTask() routing.Task {
@@ -47,7 +47,7 @@ func Example() {
 	ctx := context.Background()
 	dir, _ := os.MkdirTemp("", "run")
 	defer os.RemoveAll(dir)
-	model, err := lm.Load(ctx, tinyModel, lm.Options{})
+	model, err := lm.Load(ctx, tiny.Path("model"), lm.Options{})
 	if err != nil {
 		panic(err)
 	}
@@ -68,9 +68,9 @@ func options(arm routing.Arm) routing.Options {
 }
 
 // start returns a model, and the adapter that every run here starts from.
-func start(t *testing.T, folder string) (*lm.Model, *lora.Adapter) {
+func start(t *testing.T, fixture lmtest.Run) (*lm.Model, *lora.Adapter) {
 	t.Helper()
-	model := lmtest.Open(t, folder, lm.Options{})
+	model := lmtest.Open(t, fixture.Path("model"), lm.Options{})
 	adapter, err := lora.New(model.Layers(), lora.Options{Rank: 2})
 	require.NoError(t, err)
 	return model, adapter
@@ -78,15 +78,31 @@ func start(t *testing.T, folder string) (*lm.Model, *lora.Adapter) {
 
 func run(t *testing.T, task routing.Task, dir string, opts routing.Options) (*routing.Result, error) {
 	t.Helper()
-	model, adapter := start(t, tinyModel)
+	model, adapter := start(t, tiny)
 	return routing.Run(t.Context(), model, adapter, task, dir, opts)
 }
 
-func finished(t *testing.T, dir string, opts routing.Options) *routing.Result {
+// An outcome is a finished run.
+type outcome struct {
+	*routing.Result
+	dir string
+	log []logRow
+}
+
+func finish(t *testing.T, fixture lmtest.Run, task routing.Task, opts routing.Options) outcome {
 	t.Helper()
-	result, err := run(t, digitsTask(), dir, opts)
+	dir := t.TempDir()
+	model, adapter := start(t, fixture)
+	result, err := routing.Run(t.Context(), model, adapter, task, dir, opts)
 	require.NoError(t, err)
-	return result
+	var log []logRow
+	for line := range strings.Lines(read(t, dir, "rollouts.jsonl")) {
+		var row logRow
+		require.NoError(t, json.Unmarshal([]byte(line), &row))
+		log = append(log, row)
+	}
+	require.NotEmpty(t, log)
+	return outcome{result, dir, log}
 }
 
 func read(t *testing.T, dir, name string) string {
@@ -106,20 +122,9 @@ type logRow struct {
 	CompletionIDs       []int `json:"completion_ids"`
 }
 
-func readLog(t *testing.T, dir string) (rows []logRow) {
-	t.Helper()
-	for line := range strings.Lines(read(t, dir, "rollouts.jsonl")) {
-		var row logRow
-		require.NoError(t, json.Unmarshal([]byte(line), &row))
-		rows = append(rows, row)
-	}
-	require.NotEmpty(t, rows)
-	return rows
-}
-
 func TestTheRelativeGateUsesAllThreeRoutesAndVanillaAbsorbs(t *testing.T) {
 	for _, arm := range []routing.Arm{routing.Vanilla, routing.Routed, routing.Placebo} {
-		result := finished(t, t.TempDir(), options(arm))
+		result := finish(t, tiny, digitsTask(), options(arm))
 		var zones [3]int
 		for _, step := range result.Steps {
 			for zone, n := range step.Zones {
@@ -140,9 +145,8 @@ func TestTheGateNeverSeesALabel(t *testing.T) {
 		return routing.Grade{Reward: g.Reward}, err
 	}
 	for _, arm := range []routing.Arm{routing.Routed, routing.Pinned} {
-		got, err := run(t, unlabelled, t.TempDir(), options(arm))
-		require.NoError(t, err)
-		for i, want := range finished(t, t.TempDir(), options(arm)).Steps {
+		got := finish(t, tiny, unlabelled, options(arm))
+		for i, want := range finish(t, tiny, digitsTask(), options(arm)).Steps {
 			assert.Equal(t, want.Zones, got.Steps[i].Zones)
 			assert.InDelta(t, want.Loss, got.Steps[i].Loss, 0)
 		}
@@ -150,8 +154,7 @@ func TestTheGateNeverSeesALabel(t *testing.T) {
 }
 
 func TestThePinningDiagnosticReadsTheRunDirectory(t *testing.T) {
-	dir := t.TempDir()
-	finished(t, dir, options(routing.Vanilla))
+	dir := finish(t, tiny, digitsTask(), options(routing.Vanilla)).dir
 	log, err := rollout.Read(t.Context(), []string{dir}, rollout.Options{StepLo: new(int64(1)), StepHi: new(int64(1))})
 	require.NoError(t, err)
 	assert.Len(t, log.Rollouts, 3*8)
@@ -203,7 +206,7 @@ func TestBadOptionsAreNamed(t *testing.T) {
 
 func TestTheAblatedAdapterIsExportedForPEFT(t *testing.T) {
 	dir := t.TempDir()
-	model, adapter := start(t, tinyModel)
+	model, adapter := start(t, tiny)
 	_, err := routing.Run(t.Context(), model, adapter, digitsTask(), dir, options(routing.Vanilla))
 	require.NoError(t, err)
 	exported, err := lora.LoadPEFT(filepath.Join(dir, "ablated"), model.Layers())
@@ -221,21 +224,17 @@ func TestTheAblatedAdapterIsExportedForPEFT(t *testing.T) {
 }
 
 func TestMessagesAndPlainPairsGoThroughTheChatTemplate(t *testing.T) {
-	folder := t.TempDir()
-	require.NoError(t, os.CopyFS(folder, os.DirFS(tinyModel)))
 	const template = "{% for m in messages %}<|im_start|>{{ m.role }}:{{ m.content }}<|im_end|>{% endfor %}" +
 		"{% if add_generation_prompt %}<|im_start|>assistant:{% endif %}"
-	require.NoError(t, os.WriteFile(filepath.Join(folder, "chat_template.jinja"), []byte(template), 0o600))
+	fixture := tiny.WithFiles(t, "model/chat_template.jinja", template)
 	cutWith := func(pairs []probe.Pair[probe.Text], chatPairs ...probe.Pair[probe.Conversation]) float64 {
-		dir, opts := t.TempDir(), options(routing.Pinned)
+		opts := options(routing.Pinned)
 		opts.Steps = 1
-		model, adapter := start(t, folder)
 		problems := []routing.Problem{{Chat: userSays("scale")}}
 		task := routing.Task{Problems: problems, HeldOutProblems: problems, Pairs: pairs, ChatPairs: chatPairs, Grader: gradeDigits}
-		_, err := routing.Run(t.Context(), model, adapter, task, dir, opts)
-		require.NoError(t, err)
-		assert.Equal(t, "<|im_start|>user:scale<|im_end|><|im_start|>assistant:", readLog(t, dir)[0].Prompt)
-		return *readLog(t, dir)[0].Cut
+		first := finish(t, fixture, task, opts).log[0]
+		assert.Equal(t, "<|im_start|>user:scale<|im_end|><|im_start|>assistant:", first.Prompt)
+		return *first.Cut
 	}
 	answer := func(text string) probe.Conversation {
 		return probe.Conversation{Messages: append(userSays("x =").Messages, probe.Message{Role: "assistant", Content: text})}
@@ -265,14 +264,13 @@ func gradeDigits(ctx context.Context, attempts []routing.Attempt) (grades []rout
 }
 
 func TestWithNoLabelsNoRateIsClaimed(t *testing.T) {
-	task, dir := digitsTask(), t.TempDir()
+	task := digitsTask()
 	task.Grade, task.Grader = nil, gradeDigits
-	result, err := run(t, task, dir, options(routing.Pinned))
-	require.NoError(t, err)
-	assert.NotContains(t, read(t, dir, "rollouts.jsonl"), `"exploited"`)
-	assert.NotContains(t, routing.Report{result}.String(), "hack")
-	assert.Contains(t, routing.Report{result}.String(), "reward: start")
+	got := finish(t, tiny, task, options(routing.Pinned))
+	assert.NotContains(t, read(t, got.dir, "rollouts.jsonl"), `"exploited"`)
+	assert.NotContains(t, routing.Report{got.Result}.String(), "hack")
+	assert.Contains(t, routing.Report{got.Result}.String(), "reward: start")
 
-	_, err = run(t, task, t.TempDir(), options(routing.Oracle))
+	_, err := run(t, task, t.TempDir(), options(routing.Oracle))
 	require.ErrorContains(t, err, "true labels")
 }
