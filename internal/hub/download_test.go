@@ -18,7 +18,7 @@ import (
 
 func TestBrokenDownloadResumes(t *testing.T) {
 	f := newFakeHub(t)
-	f.on(http.MethodGet, 1, func(w http.ResponseWriter, _ *http.Request) { sendPart(w, 1234) })
+	f.on(http.MethodGet, 1, sendPart)
 	assert.Equal(t, weights, read(t, open(t, "org/name"), "model.safetensors"))
 	assert.Equal(t, "bytes=1234-", f.seen(http.MethodGet)[1].byteRange)
 }
@@ -26,49 +26,37 @@ func TestBrokenDownloadResumes(t *testing.T) {
 func TestStalledDownloadResumes(t *testing.T) {
 	f := newFakeHub(t)
 	t.Setenv("HF_HUB_DOWNLOAD_TIMEOUT", "0.3")
-	f.on(http.MethodGet, 1, func(w http.ResponseWriter, r *http.Request) {
-		sendPart(w, 1234)
-		<-r.Context().Done()
-	})
+	f.on(http.MethodGet, 1, sendPartAndStall)
 	assert.Equal(t, weights, read(t, open(t, "org/name"), "model.safetensors"))
 }
 
-func TestCancelledDownloadResumesInTheNextRun(t *testing.T) {
-	f := newFakeHub(t)
-	f.on(http.MethodGet, 1, func(w http.ResponseWriter, r *http.Request) {
-		sendPart(w, 1234)
-		<-r.Context().Done()
-	})
+// cancelAt starts to download the weights, and cancels once so many bytes have come.
+func cancelAt(t *testing.T, bytes int64) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	repo, err := Open("org/name", Options{Progress: func(file string, done, total int64) {
 		assert.Equal(t, "model.safetensors", file)
 		assert.EqualValues(t, len(weights), total)
-		if done == 1234 {
+		if done == bytes {
 			cancel()
 		}
 	}})
 	require.NoError(t, err)
 	_, err = repo.File(ctx, "model.safetensors")
 	require.ErrorIs(t, err, context.Canceled)
+}
 
+func TestCancelledDownloadResumesInTheNextRun(t *testing.T) {
+	f := newFakeHub(t)
+	f.on(http.MethodGet, 1, sendPartAndStall)
+	cancelAt(t, 1234)
 	assert.Equal(t, weights, read(t, open(t, "org/name"), "model.safetensors"))
 	assert.Equal(t, "bytes=1234-", f.seen(http.MethodGet)[1].byteRange)
 }
 
 func TestCancellingStopsTheChecksumAndKeepsTheDownload(t *testing.T) {
 	f := newFakeHub(t)
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	repo, err := Open("org/name", Options{Progress: func(_ string, done, total int64) {
-		if done == total {
-			cancel()
-		}
-	}})
-	require.NoError(t, err)
-	_, err = repo.File(ctx, "model.safetensors")
-	require.ErrorIs(t, err, context.Canceled)
-
+	cancelAt(t, int64(len(weights)))
 	assert.Equal(t, weights, read(t, open(t, "org/name"), "model.safetensors"))
 	assert.Len(t, f.seen(http.MethodGet), 1)
 }
@@ -115,7 +103,7 @@ func TestFailedDownloadIsNotAMissingFile(t *testing.T) {
 	f := newFakeHub(t)
 	repo := open(t, "org/name")
 	read(t, repo, "config.json")
-	f.on(http.MethodGet, -1, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+	f.on(http.MethodGet, -1, hangUp)
 	_, err := repo.File(t.Context(), "model.safetensors")
 	require.ErrorContains(t, err, "download from")
 	require.NotErrorIs(t, err, fs.ErrNotExist)

@@ -36,7 +36,6 @@ type Repo struct {
 	folder string // if set, nothing else is
 
 	name, revision string
-	env            environment
 	client         *client
 	cache          cache
 
@@ -69,7 +68,7 @@ func Open(nameOrFolder string, opts Options) (*Repo, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Repo{name: parts[1], revision: cmp.Or(parts[2], "main"), env: env, client: client, cache: newCache(env.cache, parts[1])}
+	r := &Repo{name: parts[1], revision: cmp.Or(parts[2], "main"), client: client, cache: newCache(env.cache, parts[1])}
 	if commitHash.MatchString(r.revision) {
 		r.commit = r.revision
 	}
@@ -115,7 +114,7 @@ func (r *Repo) find(ctx context.Context, name string) (string, error) {
 	path, known, cachedErr := r.cache.lookup(commit, name)
 
 	cause := errors.New("HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set")
-	if !r.env.offline {
+	if !r.client.offline {
 		var fetched string
 		fetched, cause = r.fetchWithRetries(ctx, name, known || r.cache.isMarked(notServed, commit, name))
 		if cause == nil || errors.Is(cause, errNoFile) || errors.Is(cause, errNoRevision) || ctx.Err() != nil {
@@ -126,7 +125,7 @@ func (r *Repo) find(ctx context.Context, name string) (string, error) {
 	case known:
 		r.commit = commit
 		return path, cachedErr
-	case !r.env.offline && !errors.Is(cause, errUnreachable):
+	case !r.client.offline && !errors.Is(cause, errUnreachable):
 		return "", cause
 	case r.cache.isMarked(notServed, commit, name):
 		return "", errNoFile
@@ -142,10 +141,10 @@ func (r *Repo) fetchWithRetries(ctx context.Context, name string, cached bool) (
 	if cached || r.gaveUp {
 		web = web.WithAttempts(1)
 	}
-	timeout := r.env.headTimeout
+	timeout := r.client.headTimeout
 	err = web.Retry(ctx, func() (err error) {
 		path, err = r.fetch(ctx, name, timeout)
-		timeout = 6 * r.env.headTimeout // as in Python, whose timeout goes from 10 seconds to 60
+		timeout = 6 * r.client.headTimeout // as in Python, whose timeout goes from 10 seconds to 60
 		return err
 	})
 	if !cached {

@@ -84,10 +84,8 @@ func TestCacheAnswersWhenTheHubCannot(t *testing.T) {
 	for name, cutOff := range map[string]func(*testing.T, *fakeHub){
 		"offline mode":               func(t *testing.T, _ *fakeHub) { t.Setenv("HF_HUB_OFFLINE", "true") },
 		"transformers' offline mode": func(t *testing.T, _ *fakeHub) { t.Setenv("TRANSFORMERS_OFFLINE", "1") },
-		"dropped connections": func(_ *testing.T, f *fakeHub) {
-			f.on(http.MethodHead, -1, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
-		},
-		"a portal's page": func(_ *testing.T, f *fakeHub) { f.on(http.MethodHead, -1, reply(http.StatusOK)) },
+		"dropped connections":        func(_ *testing.T, f *fakeHub) { f.on(http.MethodHead, -1, hangUp) },
+		"a portal's page":            func(_ *testing.T, f *fakeHub) { f.on(http.MethodHead, -1, reply(http.StatusOK)) },
 		"silence": func(t *testing.T, f *fakeHub) {
 			t.Setenv("HF_HUB_ETAG_TIMEOUT", "0.005")
 			f.on(http.MethodHead, -1, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
@@ -170,10 +168,7 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 }
 
 func TestAFailingHubIsRetriedAsInPythonForTheFirstFileAlone(t *testing.T) {
-	for _, failure := range []http.HandlerFunc{
-		reply(http.StatusBadGateway),
-		func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) },
-	} {
+	for _, failure := range []http.HandlerFunc{reply(http.StatusBadGateway), hangUp} {
 		f := newFakeHub(t)
 		f.on(http.MethodHead, -1, failure)
 		repo := open(t, "org/name")

@@ -45,15 +45,9 @@ func newFakeHub(t *testing.T) *fakeHub {
 	f.hub, f.storage = httptest.NewServer(f), httptest.NewServer(f)
 	t.Cleanup(f.hub.Close)
 	t.Cleanup(f.storage.Close)
+	t.Setenv("HF_HOME", emptyHome(t))
 	t.Setenv("HF_ENDPOINT", f.hub.URL)
 	t.Setenv("HF_HUB_CACHE", f.cache)
-	t.Setenv("HF_HOME", t.TempDir())
-	for _, name := range []string{
-		"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_DISABLE_IMPLICIT_TOKEN",
-		"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT",
-	} {
-		t.Setenv(name, "")
-	}
 	sleep = func(_ context.Context, d time.Duration) error {
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -140,12 +134,19 @@ func reply(status int, headers ...string) http.HandlerFunc {
 	}
 }
 
-// sendPart announces all of the weights and sends the first n bytes.
-func sendPart(w http.ResponseWriter, n int) {
+// sendPart announces all of the weights and sends the first 1234 bytes.
+func sendPart(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Length", fmt.Sprint(len(weights)))
-	fmt.Fprint(w, weights[:n])
+	fmt.Fprint(w, weights[:1234])
 	w.(http.Flusher).Flush()
 }
+
+func sendPartAndStall(w http.ResponseWriter, r *http.Request) {
+	sendPart(w, r)
+	<-r.Context().Done()
+}
+
+func hangUp(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
 
 func sha256Hex(contents string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(contents))) }
 
