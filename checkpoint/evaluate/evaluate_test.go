@@ -3,6 +3,7 @@ package evaluate_test
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"math"
 	"os"
 	"path/filepath"
@@ -15,13 +16,20 @@ import (
 
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/checkpoint/evaluate"
+	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/lm"
 )
 
 const (
 	tinyRun = "../../examples/freeze/demo/"
+	step600 = tinyRun + "ckpt-600.pt"
+	// forms holds one tiny chat model as each tool saves it: see bench/freeze/make_forms.py.
+	forms = "../testdata/forms/"
 	// known is a row that step 600 gets right.
 	known = `{"prompt": "show age of orders with age below 1\n", "response": "SELECT age FROM orders WHERE age < 1;"}` + "\n"
 )
+
+var eightTokens = evaluate.Options{MaxNewTokens: 8}
 
 type success struct {
 	Rate         float64
@@ -35,14 +43,22 @@ func readFile(t *testing.T, path string) []byte {
 	return data
 }
 
-func load(t *testing.T, name string) *checkpoint.Checkpoint {
-	c, err := checkpoint.Load(tinyRun + name)
+// load opens a checkpoint as step 1. A base model, if there is one, lends it what it lacks.
+func load(t *testing.T, path, base string) *checkpoint.Checkpoint {
+	all, err := checkpoint.LoadAll(path, checkpoint.LoadOptions{Step: new(int64(1)), Base: base})
 	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, c.Close()) })
-	return c
+	t.Cleanup(func() { assert.NoError(t, all[0].Close()) })
+	return all[0]
 }
 
-// split makes a data folder whose validation split is text.
+// rowsAlone makes a data folder whose validation split is text.
+func rowsAlone(t *testing.T, text string) string {
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "validation.jsonl"), []byte(text), 0o600))
+	return dir
+}
+
+// split adds the tiny run's tokenizer.
 func split(t *testing.T, text string) string {
 	dir := rowsAlone(t, text)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "tokenizer.json"), readFile(t, tinyRun+"data/tokenizer.json"), 0o600))
@@ -74,7 +90,7 @@ func TestSuccessCountsArePyTorchs(t *testing.T) {
 	var expected map[string]struct{ Successes map[string]int }
 	require.NoError(t, json.Unmarshal(readFile(t, tinyRun+"expected.json"), &expected))
 	for _, name := range []string{"ckpt-300.pt", "ckpt-400.pt", "ckpt-600.pt"} {
-		scores, predictions, err := score(t, load(t, name), tinyRun+"data", evaluate.Options{})
+		scores, predictions, err := score(t, load(t, tinyRun+name, ""), tinyRun+"data", evaluate.Options{})
 		require.NoError(t, err)
 		want := expected[name].Successes
 		assert.Equal(t, want, map[string]int{"validation": scores["validation"].Count, "development": scores["development"].Count}, name)
@@ -83,7 +99,7 @@ func TestSuccessCountsArePyTorchs(t *testing.T) {
 }
 
 func TestSuccessHasWilsonsInterval(t *testing.T) {
-	scores, _, err := score(t, load(t, "ckpt-300.pt"), tinyRun+"data", evaluate.Options{})
+	scores, _, err := score(t, load(t, tinyRun+"ckpt-300.pt", ""), tinyRun+"data", evaluate.Options{})
 	require.NoError(t, err)
 	// From SciPy's binomtest(k, n).proportion_ci(method="wilson").
 	assert.InDeltaSlice(t, []float64{0.0091893, 0.113638}, scores["validation"].Interval, 1e-6)
@@ -94,7 +110,7 @@ func TestSuccessHasWilsonsInterval(t *testing.T) {
 
 func TestOnlySpecialTokensAndOuterWhiteSpaceAreSetAside(t *testing.T) {
 	for ending, want := range map[string]int{`1;`: 1, `1; \n`: 1, `1;<|endoftext|>\n`: 1, `1`: 0, ` 1;`: 0} {
-		scores, _, err := score(t, load(t, "ckpt-600.pt"), split(t, strings.Replace(known, "1;", ending, 1)), evaluate.Options{})
+		scores, _, err := score(t, load(t, step600, ""), split(t, strings.Replace(known, "1;", ending, 1)), evaluate.Options{})
 		require.NoError(t, err)
 		assert.Equal(t, want, scores["validation"].Count, ending)
 	}
@@ -103,7 +119,7 @@ func TestOnlySpecialTokensAndOuterWhiteSpaceAreSetAside(t *testing.T) {
 func TestAnAnswerEndsAtAnyEndTokenOrAtALimit(t *testing.T) {
 	const whole = "SELECT age FROM orders WHERE age < 1;"
 	predict := func(opts evaluate.Options, old, replacement string) string {
-		c := load(t, "ckpt-600.pt")
+		c := load(t, step600, "")
 		require.Contains(t, string(c.Config), old)
 		c.Config = bytes.Replace(c.Config, []byte(old), []byte(replacement), 1)
 		_, predictions, err := score(t, c, split(t, known), opts)
@@ -119,7 +135,7 @@ func TestAnAnswerEndsAtAnyEndTokenOrAtALimit(t *testing.T) {
 
 func TestAModelOfNoKnownFamilyIsAnErrorThatCallersCanTell(t *testing.T) {
 	for _, config := range []json.RawMessage{nil, []byte(`{"d_model": 64}`), []byte(`{"model_type": "mamba"}`)} {
-		c := load(t, "ckpt-600.pt")
+		c := load(t, step600, "")
 		c.Config = config
 		_, _, err := score(t, c, split(t, known), evaluate.Options{})
 		assert.ErrorIs(t, err, evaluate.ErrUnknownModel)
@@ -127,7 +143,7 @@ func TestAModelOfNoKnownFamilyIsAnErrorThatCallersCanTell(t *testing.T) {
 }
 
 func TestADivergedModelScoresZeroWithAWarning(t *testing.T) {
-	c := load(t, "ckpt-600.pt")
+	c := load(t, step600, "")
 	i := slices.IndexFunc(c.Tensors, func(t checkpoint.Tensor) bool { return t.Name == "model.norm.weight" })
 	c.Tensors[i] = checkpoint.NewTensor("model.norm.weight", []int{48}, slices.Repeat([]float64{math.NaN()}, 48))
 	var warning string
@@ -140,7 +156,7 @@ func TestADivergedModelScoresZeroWithAWarning(t *testing.T) {
 
 func TestAPromptLongerThanTheContextIsNamedByItsLine(t *testing.T) {
 	long := `{"prompt": "` + strings.Repeat("1", 200) + `", "response": ""}`
-	_, _, err := score(t, load(t, "ckpt-600.pt"), split(t, known+"\n"+long), evaluate.Options{})
+	_, _, err := score(t, load(t, step600, ""), split(t, known+"\n"+long), evaluate.Options{})
 	assert.ErrorContains(t, err, "validation.jsonl: line 3: the prompt is longer than the model's context of 128 tokens")
 }
 
@@ -160,5 +176,101 @@ func TestBadDataIsReportedBeforeAnyWork(t *testing.T) {
 		require.NoError(t, err)
 		_, err = evaluate.ExactMatch(data, evaluate.Options{})
 		assert.ErrorContains(t, err, want)
+	}
+}
+
+// answersOf makes a split of what transformers answers with a form's weights, in each layout of a row.
+func answersOf(t *testing.T, form string) string {
+	var expected map[string]struct{ Answers map[string]string }
+	require.NoError(t, json.Unmarshal(readFile(t, forms+"expected.json"), &expected))
+	var rows strings.Builder
+	for question, answer := range expected[form].Answers {
+		user := fmt.Sprintf(`{"role": "user", "content": %q}`, question)
+		assistant := fmt.Sprintf(`{"role": "assistant", "content": %q}`, answer)
+		fmt.Fprintf(&rows, `{"messages": [%s, %s]}`+"\n", user, assistant)
+		fmt.Fprintf(&rows, `{"messages": [%s], "response": %q}`+"\n", user, answer+"</s>")
+		fmt.Fprintf(&rows, `{"prompt": [%s], "completion": [%s]}`+"\n", user, assistant)
+		fmt.Fprintf(&rows, `{"prompt": "<s>user %s</s><s>assistant ", "completion": %q}`+"\n", question, answer)
+	}
+	return rowsAlone(t, rows.String())
+}
+
+func TestEachFormAnswersMessagesAsTransformersDoes(t *testing.T) {
+	for _, c := range []struct{ form, base, as string }{
+		{"trainer/checkpoint-5", "", "trainer/checkpoint-5"},
+		{"trainer/checkpoint-10", "", "trainer/checkpoint-10"},
+		{"peft", "", "peft"},
+		{"peft-bin", "", "peft-bin"}, // with its base model's tokenizer
+		{"state-dict.pt", forms + "base", "base"},
+		{"bin-sharded", forms + "base", "base"},
+		{"config-object.pt", forms + "base", "base"},
+		{"wrapped-blocks.pt", forms + "base", "base"},
+	} {
+		scores, predictions, err := score(t, load(t, forms+c.form, c.base), answersOf(t, c.as), eightTokens)
+		require.NoError(t, err, c.form)
+		assert.Equal(t, 12, scores["validation"].Count, "%s: %s", c.form, predictions)
+	}
+}
+
+func TestATwoBlockAdapterIsScoredOnItsModel(t *testing.T) {
+	model, adapter, err := lm.LoadPEFT(t.Context(), forms+"peft", "", lm.Options{})
+	require.NoError(t, err)
+	defer model.Close()
+	whole, err := lora.New(model.Layers(), lora.Options{Rank: 2})
+	require.NoError(t, err)
+	whole.Info.Model = adapter.Info.Model
+	for i, f := range whole.Layers {
+		clear(f.B)
+		clear(f.B0)
+		if j := slices.IndexFunc(adapter.Layers, func(g lora.Factors) bool { return g.Name == f.Name }); j >= 0 {
+			whole.Layers[i] = adapter.Layers[j]
+		}
+	}
+	path := filepath.Join(t.TempDir(), "last.safetensors")
+	require.NoError(t, whole.Save(path))
+
+	scores, _, err := score(t, load(t, path, ""), answersOf(t, "peft"), eightTokens)
+	require.NoError(t, err)
+	assert.Equal(t, 12, scores["validation"].Count)
+}
+
+func TestADivergedAdapterScoresZero(t *testing.T) {
+	c := load(t, forms+"peft", "")
+	c.Tensors[0] = checkpoint.NewTensor(c.Tensors[0].Name, c.Tensors[0].Shape, slices.Repeat([]float64{math.NaN()}, 16))
+	scores, _, err := score(t, c, answersOf(t, "peft"), eightTokens)
+	require.NoError(t, err)
+	assert.Zero(t, scores["validation"].Count)
+}
+
+func TestWhatAModelLacksToAnswerIsNamed(t *testing.T) {
+	_, _, err := score(t, load(t, step600, ""), rowsAlone(t, known), eightTokens)
+	require.ErrorContains(t, err, "needs the tokenizer")
+	_, _, err = score(t, load(t, step600, ""), split(t, `{"messages": [{"role": "user", "content": "a"}], "response": "b"}`), eightTokens)
+	require.ErrorContains(t, err, "has no chat template")
+}
+
+// Package lm's tests hold these models to PyTorch. Their weights are bf16 already, so freezing changes no answer.
+func TestAModelOfEachFamilyIsFrozenAndScored(t *testing.T) {
+	const shapes = "../../internal/testdata/shapes/"
+	const tokenizer, prompt = shapes + "deep-llama/model/tokenizer.json", "12+34="
+	configs, err := filepath.Glob(shapes + "families/*/config.json")
+	require.NoError(t, err)
+	require.GreaterOrEqual(t, len(configs), 11)
+	for _, config := range configs {
+		dir := filepath.Dir(config)
+		t.Run(filepath.Base(dir), func(t *testing.T) {
+			model, err := lm.Load(t.Context(), dir, lm.Options{Tokenizer: tokenizer, Precision: lm.FP32})
+			require.NoError(t, err)
+			defer model.Close()
+			want, err := model.Generate(t.Context(), []string{prompt}, lm.GenerateOptions{MaxNewTokens: 8})
+			require.NoError(t, err)
+			require.NotEmpty(t, want[0].Text)
+
+			data := rowsAlone(t, fmt.Sprintf(`{"prompt": %[1]q, "response": %[2]q}`+"\n"+`{"prompt": %[1]q, "response": "46"}`, prompt, want[0].Text))
+			require.NoError(t, os.WriteFile(filepath.Join(data, "tokenizer.json"), readFile(t, tokenizer), 0o600))
+			scores, _, err := score(t, load(t, dir, ""), data, eightTokens)
+			require.NoError(t, err)
+			assert.Equal(t, 1, scores["validation"].Count)
+		})
 	}
 }
