@@ -22,7 +22,7 @@ type contents struct {
 	fields   map[string]json.RawMessage // stepKey and the countKeys
 	stepKey  string                     // "" if there is no step
 	config   json.RawMessage
-	files    map[string][]byte // settings that get a file of their own
+	files    map[string]chunks // settings that get a file of their own
 	metadata map[string]string // of a safetensors file
 	warnings []string
 

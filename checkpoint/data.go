@@ -2,9 +2,7 @@ package checkpoint
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"slices"
 )
@@ -29,14 +27,9 @@ func OpenData(dir string) (*Data, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Data{abs, map[string]string{}}
-	for _, name := range append(splitNames(), tokenizerKey) {
-		switch sum, err := fileSHA256(context.Background(), d.path(name)); {
-		case err == nil:
-			d.sha256[name] = sum
-		case !errors.Is(err, fs.ErrNotExist):
-			return nil, err
-		}
+	d := &Data{dir: abs}
+	if d.sha256, err = storedDigests(context.Background(), append(splitNames(), tokenizerKey), d.path); err != nil {
+		return nil, err
 	}
 	if len(d.splits()) == 0 {
 		return nil, fmt.Errorf("found neither validation.jsonl nor development.jsonl in %s, and no other split is used to choose a checkpoint", dir)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -36,11 +35,11 @@ func digests(files map[string]chunks) (map[string]string, error) {
 	return sums, nil
 }
 
-// digestsIn returns the digests of those of the files that exist.
-func digestsIn(ctx context.Context, dir string, names []string) (map[string]string, error) {
+// storedDigests returns the digests of those of the files that exist.
+func storedDigests(ctx context.Context, names []string, pathOf func(name string) string) (map[string]string, error) {
 	sums := map[string]string{}
 	for _, name := range names {
-		switch sum, err := fileSHA256(ctx, filepath.Join(dir, name)); {
+		switch sum, err := fileSHA256(ctx, pathOf(name)); {
 		case err == nil:
 			sums[name] = sum
 		case !errors.Is(err, fs.ErrNotExist):

@@ -244,6 +244,7 @@ func TestAFolderThatIsNotWholeIsRefusedWithTheCause(t *testing.T) {
 		"a shard that " + index + " lists": func(dir string) error { return os.Remove(filepath.Join(dir, shard)) },
 		"truncated":                        func(dir string) error { return os.Truncate(filepath.Join(dir, shard), 2000) },
 		"no shard holds: lost":             func(dir string) error { return writeFile(dir, index, `{"weight_map": {"lost": "`+shard+`"}}`) },
+		"lists no shards":                  func(dir string) error { return writeFile(dir, index, `{}`) },
 		"outside its folder":               func(dir string) error { return writeFile(dir, index, `{"weight_map": {"w": "../w"}}`) },
 		"has no model.safetensors":         func(dir string) error { return os.Remove(filepath.Join(dir, index)) },
 		"has a quantization_config":        func(dir string) error { return writeFile(dir, "config.json", `{"quantization_config": {}}`) },

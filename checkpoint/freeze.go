@@ -148,7 +148,7 @@ func (f *Frozen) confirm(ctx context.Context, s *Selection, files map[string]chu
 	}
 	have := s.FilesSHA256
 	if have == nil { // the first release recorded none, and wrote config.json alone
-		if have, err = digestsIn(ctx, f.Dir, []string{configFile}); err != nil {
+		if have, err = storedDigests(ctx, []string{configFile}, f.path); err != nil {
 			return err
 		}
 		want = map[string]string{configFile: want[configFile]}
@@ -181,7 +181,7 @@ func (f *Frozen) refresh(ctx context.Context, c *Checkpoint, files map[string]ch
 		return err
 	}
 	want, errWant := digests(files)
-	have, errHave := digestsIn(ctx, f.Dir, modelFilesIn(f.Dir))
+	have, errHave := storedDigests(ctx, modelFilesIn(f.Dir), f.path)
 	if err := errors.Join(errWant, errHave); err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"strings"
 
@@ -115,9 +116,7 @@ func (c *Checkpoint) assemble(saved *contents, weights location, opts LoadOption
 	c.Tensors = saved.tensors
 	c.Config = saved.config
 	c.Warnings = saved.warnings
-	for name, text := range saved.files {
-		c.files[name] = textChunks(text)
-	}
+	maps.Copy(c.files, saved.files)
 	if c.Info, err = saved.info(); err != nil {
 		return err
 	}

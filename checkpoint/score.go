@@ -67,7 +67,7 @@ func (f *Frozen) finish(ctx context.Context, data *Data, evaluate Evaluator, opt
 	if err := checkDigest(ctx, weightsIn(f.Dir), f.SHA256); err != nil {
 		return nil, err
 	}
-	files, err := digestsIn(ctx, f.Dir, modelFilesIn(f.Dir))
+	files, err := storedDigests(ctx, modelFilesIn(f.Dir), f.path)
 	if err != nil {
 		return nil, err
 	}

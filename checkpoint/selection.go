@@ -64,7 +64,7 @@ func (s *Selection) inspect(ctx context.Context) error {
 		return fmt.Errorf("the weights of step %d are missing or damaged: %w", s.Step, err)
 	}
 	dir := filepath.Dir(s.Checkpoint)
-	now, err := digestsIn(ctx, dir, slices.Collect(maps.Keys(s.FilesSHA256)))
+	now, err := storedDigests(ctx, slices.Collect(maps.Keys(s.FilesSHA256)), func(name string) string { return filepath.Join(dir, name) })
 	if names := differing(s.FilesSHA256, now); err == nil && names != "" {
 		return fmt.Errorf("in %s, %s has changed since it was scored", dir, names)
 	}

@@ -64,7 +64,7 @@ func (s *contents) tensorsOnly(weights dict) dict {
 func settingsKeys() []string { return []string{"model_args", "hyper_parameters"} }
 
 func (s *contents) readSettings(saved dict) error {
-	s.files = map[string][]byte{}
+	s.files = map[string]chunks{}
 	for _, key := range settingsKeys() {
 		if saved.values[key] == nil {
 			continue
@@ -77,7 +77,7 @@ func (s *contents) readSettings(saved dict) error {
 			s.warnings = append(s.warnings, fmt.Sprintf("%s is left out, since it is %v", key, err))
 			continue
 		}
-		s.files[key+".json"] = text
+		s.files[key+".json"] = textChunks(text)
 	}
 
 	config := saved.values["config"]
