@@ -1,5 +1,7 @@
 package lora
 
+import "slices"
+
 // Factors are one layer's part of an adapter, in row-major order. The first
 // Rank rows of A and columns of B are the deployed block, and the others the
 // quarantine block.
@@ -28,4 +30,28 @@ func (f *Factors) setQuarantine(a, b []float32) {
 	for at := f.Rank; at < len(b); at += 2 * f.Rank {
 		copy(f.B[at:at+f.Rank], b[at:])
 	}
+}
+
+// update gives the change in weight as the product of up [Out, 4·Rank] and down [4·Rank, In]:
+//
+//	up down = (B − B0) A + B0 (A − A0) = B A − B0 A0
+//
+// The change is far smaller than either B A or B0 A0, and taking the differences
+// first keeps it from being lost in their rounding.
+func (f *Factors) update() (down, up []float32) {
+	width := 2 * f.Rank
+	moved := difference(f.B, f.B0)
+	for row := range f.Out {
+		up = append(up, moved[row*width:][:width]...)
+		up = append(up, f.B0[row*width:][:width]...)
+	}
+	return slices.Concat(f.A, difference(f.A, f.A0)), up
+}
+
+func difference(x, y []float32) []float32 {
+	x = slices.Clone(x)
+	for i, v := range y {
+		x[i] -= v
+	}
+	return x
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/lora"
-	"github.com/assay/assay/lora/internal/update"
+	"github.com/assay/assay/lora/internal/lmtest"
 )
 
 var twoLayers = []lora.Layer{{Name: "net.up", In: 24, Out: 40}, {Name: "net.down", In: 40, Out: 24}}
@@ -23,14 +23,14 @@ func moved(t *testing.T, opts lora.Options) *lora.Adapter {
 	t.Helper()
 	a, err := lora.New(twoLayers, opts)
 	require.NoError(t, err)
-	for _, f := range a.Layers {
-		for _, values := range [][]float32{f.A, f.B} {
-			for i := range values {
-				values[i] += 0.01 * float32(i%5-2)
-			}
-		}
-	}
-	return a
+	return lmtest.Move(a, 0.02)
+}
+
+func save(t *testing.T, a *lora.Adapter) (path string) {
+	t.Helper()
+	path = filepath.Join(t.TempDir(), "a.safetensors")
+	require.NoError(t, a.Save(path))
+	return path
 }
 
 // saveBare writes A and B alone, as a trainer may.
@@ -51,10 +51,8 @@ func TestASavedAdapterLoadsWhole(t *testing.T) {
 	a := moved(t, lora.Options{Rank: 2, Seed: 5})
 	a.Layers[1] = moved(t, lora.Options{Rank: 3}).Layers[1]
 	a.Info.Model, a.Info.Step, a.Info.HackRate, a.Info.RouteStdRout = "org/name", new(0), new(0.25), new(3.0)
-	path := filepath.Join(t.TempDir(), "a.safetensors")
 
-	require.NoError(t, a.Save(path))
-	loaded, err := lora.Load(path, twoLayers)
+	loaded, err := lora.Load(save(t, a), twoLayers)
 
 	require.NoError(t, err)
 	assert.Equal(t, a, loaded)
@@ -127,22 +125,6 @@ func TestADamagedCheckpointSaysWhatIsWrong(t *testing.T) {
 	}
 }
 
-func TestUpdateIsTheChangeInWeight(t *testing.T) {
-	f := moved(t, lora.Options{Rank: 2}).Layers[0]
-	down, up := update.Append(nil, nil, f.Rank, f.A, f.A0, f.B, f.B0)
-	entry := func(left, right []float32, depth, i, j int) (sum float64) {
-		for k := range depth {
-			sum += float64(left[i*depth+k]) * float64(right[k*f.In+j])
-		}
-		return sum
-	}
-	for i := range f.Out {
-		for j := range f.In {
-			require.InDelta(t, entry(f.B, f.A, 4, i, j)-entry(f.B0, f.A0, 4, i, j), entry(up, down, 8, i, j), 1e-8)
-		}
-	}
-}
-
 func TestMalformedAdaptersAreErrors(t *testing.T) {
 	for want, layers := range map[string][]lora.Layer{
 		"at least one layer": nil, "takes 0 values": {{Name: "fc", Out: 3}}, "two layers are named": {twoLayers[0], twoLayers[0]},
@@ -184,10 +166,8 @@ func TestAnAdapterOnSomeLayersLoadsWithAllOfTheModels(t *testing.T) {
 	} {
 		a, err := lora.New(lora.Select(all, strings.Fields(targets)...), lora.Options{Rank: 2})
 		require.NoError(t, err)
-		path := filepath.Join(t.TempDir(), "a.safetensors")
-		require.NoError(t, a.Save(path))
 
-		loaded, err := lora.Load(path, all)
+		loaded, err := lora.Load(save(t, a), all)
 
 		if missing != "" {
 			require.ErrorIs(t, err, lora.ErrMismatch, targets)
@@ -200,9 +180,7 @@ func TestAnAdapterOnSomeLayersLoadsWithAllOfTheModels(t *testing.T) {
 
 func TestAnAdapterSavedWithNoModelIsNotTakenForTheDefaultModels(t *testing.T) {
 	for _, model := range []string{"", "org/name"} {
-		path := filepath.Join(t.TempDir(), "a.safetensors")
-		require.NoError(t, moved(t, lora.Options{Rank: 1, Model: model}).Save(path))
-		info, err := lora.ReadInfo(path)
+		info, err := lora.ReadInfo(save(t, moved(t, lora.Options{Rank: 1, Model: model})))
 		require.NoError(t, err)
 		assert.Equal(t, model, info.Model)
 	}

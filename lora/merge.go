@@ -10,7 +10,6 @@ import (
 	"gonum.org/v1/gonum/blas/gonum"
 
 	"github.com/assay/assay/checkpoint"
-	"github.com/assay/assay/lora/internal/update"
 )
 
 // gpt2Layer matches the layers whose weights transformers stores as [In, Out].
@@ -93,9 +92,9 @@ func findWeight(tensors []checkpoint.Tensor, layer Layer) (int, error) {
 	return i, nil
 }
 
-// denseUpdate multiplies out [update.Append], in the orientation of the stored weight.
+// denseUpdate multiplies out [Factors.update], in the orientation of the stored weight.
 func (f *Factors) denseUpdate() []float32 {
-	down, up := update.Append(nil, nil, f.Rank, f.A, f.A0, f.B, f.B0)
+	down, up := f.update()
 	rank := 4 * f.Rank
 	dense := make([]float32, f.Out*f.In)
 	if gpt2Layer.MatchString(f.Name) {

@@ -3,9 +3,6 @@ package lora_test
 import (
 	"fmt"
 	"log"
-	"os"
-	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -15,6 +12,7 @@ import (
 	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/internal/lmtest"
+	"github.com/assay/assay/lora/lm"
 )
 
 func ExampleAdapter_Merge() {
@@ -40,22 +38,18 @@ func TestAMergedModelGivesTheAdaptersLogitsWithNoAdapter(t *testing.T) {
 		{"gpt2, named as published", "gpt2", "transformer."},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			base, tokens := tinyModels+c.family+"/model", []int{17, 301, 44, 519}
-			model := openTinyModel(t, base)
+			model, tokens := modelOf(t, c.family), []int{17, 301, 44, 519}
 			adapter := movedAdapter(t, model.Layers(), 2, 3)
-			tensors := lmtest.Tensors(t, base+"/model.safetensors")
-			for i := range tensors {
-				tensors[i].Name = strings.TrimPrefix(tensors[i].Name, c.dropPrefix)
-			}
 
-			tensors, err := adapter.Merge(tensors)
-			require.NoError(t, err)
-			dir := t.TempDir()
-			require.NoError(t, os.CopyFS(dir, os.DirFS(base)))
-			require.NoError(t, checkpoint.Save(filepath.Join(dir, "model.safetensors"), tensors, nil))
+			r := lmtest.Run(tinyModels+c.family).WithTensors(t, func(tensors []checkpoint.Tensor) []checkpoint.Tensor {
+				tensors, err := adapter.Merge(lmtest.Renaming(c.dropPrefix, "")(tensors))
+				require.NoError(t, err)
+				return tensors
+			})
 
+			merged := lmtest.Open(t, r.Path("model"), lm.Options{Precision: lm.FP32})
 			want := flatLogits(t, &model.Trainable(adapter).Adapted, tokens)
-			assert.Less(t, vec.RelativeError(want, flatLogits(t, openTinyModel(t, dir).With(nil), tokens)), 1e-5)
+			assert.Less(t, vec.RelativeError(want, flatLogits(t, merged.With(nil), tokens)), 1e-5)
 			assert.Greater(t, vec.RelativeError(want, flatLogits(t, model.With(nil), tokens)), 1e-2, "the adapter must matter")
 		})
 	}

@@ -7,41 +7,44 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/assay/assay/checkpoint"
+	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 )
 
-// A peftCase is a PEFT adapter's folder. The stored ones are made by
-// bench/reference/make_peft.py, and their names start with their model's.
-type peftCase string
-
+// The stored adapters are made by bench/reference/make_peft.py, and their names start with their model's.
 const (
-	peftCases           = "testdata/peft/"
-	peftQAndV  peftCase = peftCases + "import/qwen3-q-and-v"
-	peftMixed  peftCase = peftCases + "import/qwen3-mixed-ranks"
-	tinyModels          = "../internal/testdata/pinning/"
+	peftCases  = "testdata/peft/"
+	peftQAndV  = peftCases + "import/qwen3-q-and-v"
+	peftMixed  = peftCases + "import/qwen3-mixed-ranks"
+	tinyModels = "../internal/testdata/pinning/"
+
+	peftConfig  = "/adapter_config.json"
+	peftWeights = "/adapter_model.safetensors"
 )
 
-func (c peftCase) path(name string) string { return filepath.Join(string(c), name) }
-
-func (c peftCase) model(t testing.TB) *lm.Model {
+// modelOf opens the model that a stored adapter was made for.
+func modelOf(t *testing.T, dir string) *lm.Model {
 	t.Helper()
-	family, _, _ := strings.Cut(filepath.Base(string(c)), "-")
-	return openTinyModel(t, tinyModels+family+"/model")
+	family, _, _ := strings.Cut(filepath.Base(dir), "-")
+	return lmtest.Open(t, tinyModels+family+"/model", lm.Options{Precision: lm.FP32})
 }
 
-// logits returns some tokens, and PEFT's logits for them with this adapter.
-func (c peftCase) logits(t *testing.T) (tokens []int, logits []float32) {
+// checkLogits compares an adapter's logits, merged and beside the weights, with those that PEFT left in a folder.
+func checkLogits(t *testing.T, dir string, model *lm.Model, adapter *lora.Adapter) {
 	t.Helper()
-	for _, tensor := range lmtest.Tensors(t, c.path("logits.safetensors")) {
+	var tokens []int
+	var want []float32
+	for _, tensor := range lmtest.Tensors(t, dir+"/logits.safetensors") {
 		if tensor.Name == "logits" {
 			values, err := tensor.Float32s()
 			require.NoError(t, err)
-			logits = values
+			want = values
 			continue
 		}
 		ids, err := tensor.Int64s()
@@ -50,43 +53,34 @@ func (c peftCase) logits(t *testing.T) (tokens []int, logits []float32) {
 			tokens = append(tokens, int(id))
 		}
 	}
-	return tokens, logits
+	gap := vec.RelativeError(want, flatLogits(t, model.With(adapter), tokens))
+	t.Logf("relative L2 %.1e", gap)
+	assert.Less(t, gap, 1e-4)
+	assert.Less(t, vec.RelativeError(want, flatLogits(t, &model.Trainable(adapter).Adapted, tokens)), 1e-4, "beside the weights")
+	assert.Greater(t, vec.RelativeError(want, flatLogits(t, model.With(nil), tokens)), 1e-2, "the adapter must matter")
 }
 
-func (c peftCase) clone(t *testing.T) peftCase {
+// withConfig returns a copy of peftQAndV whose config has these keys changed.
+func withConfig(t *testing.T, changes string) (dir string) {
 	t.Helper()
-	dir := filepath.Join(t.TempDir(), filepath.Base(string(c)))
-	require.NoError(t, os.CopyFS(dir, os.DirFS(string(c))))
-	return peftCase(dir)
+	dir = t.TempDir()
+	require.NoError(t, os.CopyFS(dir, os.DirFS(peftQAndV)))
+	lmtest.PatchJSON(t, dir+peftConfig, changes)
+	return dir
 }
 
-// withConfig returns a copy whose config has these keys changed.
-func (c peftCase) withConfig(t *testing.T, changes string) peftCase {
+// withTensors returns a copy of peftQAndV whose tensors have been through change.
+func withTensors(t *testing.T, change func([]checkpoint.Tensor) []checkpoint.Tensor) (dir string) {
 	t.Helper()
-	c = c.clone(t)
-	lmtest.PatchJSON(t, c.path("adapter_config.json"), changes)
-	return c
+	dir = withConfig(t, `{}`)
+	require.NoError(t, checkpoint.Save(dir+peftWeights, change(lmtest.Tensors(t, peftQAndV+peftWeights)), nil))
+	return dir
 }
 
-func (c peftCase) config(t testing.TB) []byte {
+func configOf(t *testing.T, dir string) (config map[string]any) {
 	t.Helper()
-	data, err := os.ReadFile(c.path("adapter_config.json"))
-	require.NoError(t, err)
-	return data
-}
-
-// withTensors returns a copy whose tensors have been through change.
-func (c peftCase) withTensors(t *testing.T, change func([]checkpoint.Tensor) []checkpoint.Tensor) peftCase {
-	t.Helper()
-	tensors := change(lmtest.Tensors(t, c.path("adapter_model.safetensors")))
-	c = c.clone(t)
-	require.NoError(t, checkpoint.Save(c.path("adapter_model.safetensors"), tensors, nil))
-	return c
-}
-
-func openTinyModel(t testing.TB, dir string) *lm.Model {
-	t.Helper()
-	return lmtest.Open(t, dir, lm.Options{Precision: lm.FP32})
+	lmtest.ReadJSON(t, dir+peftConfig, &config)
+	return config
 }
 
 func flatLogits(t *testing.T, model *lm.Adapted, tokens []int) []float32 {

@@ -13,7 +13,6 @@ import (
 	"github.com/assay/assay/internal/atomicfile"
 	"github.com/assay/assay/internal/finite"
 	"github.com/assay/assay/internal/ondisk"
-	"github.com/assay/assay/lora/internal/update"
 )
 
 // SavePEFT writes the adapter into a folder that Hugging Face's PEFT can load,
@@ -55,10 +54,10 @@ func (a *Adapter) SavePEFT(dir string) error {
 	return files.Commit()
 }
 
-// compactUpdate is [update.Append] without the components, each a row of down
+// compactUpdate is [Factors.update] without the components, each a row of down
 // and a column of up, whose product is zero.
 func (f *Factors) compactUpdate() (down, up []float32) {
-	allDown, allUp := update.Append(nil, nil, f.Rank, f.A, f.A0, f.B, f.B0)
+	allDown, allUp := f.update()
 	width := 4 * f.Rank
 	var kept []int
 	for k := range width {

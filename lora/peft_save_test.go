@@ -22,25 +22,19 @@ func movedAdapter(t *testing.T, layers []lora.Layer, ranks ...int) *lora.Adapter
 	for i, layer := range layers {
 		one, err := lora.New([]lora.Layer{layer}, lora.Options{Rank: ranks[i%len(ranks)], Seed: int64(i)})
 		require.NoError(t, err)
-		f := one.Layers[0]
-		for _, values := range [][]float32{f.A, f.B} {
-			for j := range values {
-				values[j] += float32(0.03 * math.Sin(float64(i+j*j+1)))
-			}
-		}
-		adapter.Layers = append(adapter.Layers, f)
+		adapter.Layers = append(adapter.Layers, one.Layers[0])
 	}
-	return adapter
+	return lmtest.Move(adapter, 0.03)
 }
 
 // exported returns the adapter as PEFT would see it.
-func exported(t *testing.T, adapter *lora.Adapter, layers []lora.Layer) (peftCase, *lora.Adapter) {
+func exported(t *testing.T, adapter *lora.Adapter, layers []lora.Layer) (string, *lora.Adapter) {
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), "a new folder")
 	require.NoError(t, adapter.SavePEFT(dir))
 	back, err := lora.LoadPEFT(dir, layers)
 	require.NoError(t, err)
-	return peftCase(dir), back
+	return dir, back
 }
 
 // Each stored case is an export that PEFT has loaded, and the logits that it gave.
@@ -55,24 +49,19 @@ func TestPEFTLoadsOurExportAndGivesOurLogits(t *testing.T) {
 		{"gpt2-mixed-ranks", []string{"c_attn", "attn.c_proj", "h.0.mlp.c_fc"}, []int{1, 2, 1}, []int{4, 8, 4, 4, 8}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			stored := peftCase(peftCases + "export/" + c.name)
-			model := stored.model(t)
+			stored := peftCases + "export/" + c.name
+			model := modelOf(t, stored)
 			adapter := movedAdapter(t, lora.Select(model.Layers(), c.targets...), c.ranks...)
 			if os.Getenv("ASSAY_WRITE_PEFT_EXPORTS") == "1" { // set by make_peft.py
-				require.NoError(t, adapter.SavePEFT(string(stored)))
+				require.NoError(t, adapter.SavePEFT(stored))
 				return
 			}
 
 			fresh, back := exported(t, adapter, model.Layers())
 			assert.Equal(t, c.wantOut, ranksOf(back))
-			assert.JSONEq(t, string(stored.config(t)), string(fresh.config(t)), "the export has changed: run make_peft.py")
-			assertSameTensors(t, stored.path("adapter_model.safetensors"), fresh.path("adapter_model.safetensors"))
-
-			tokens, peft := stored.logits(t)
-			gap := vec.RelativeError(flatLogits(t, model.With(adapter), tokens), peft)
-			t.Logf("relative L2 %.1e", gap)
-			assert.Less(t, gap, 1e-4)
-			assert.Greater(t, vec.RelativeError(flatLogits(t, model.With(nil), tokens), peft), 1e-2, "the adapter must matter")
+			assert.Equal(t, configOf(t, stored), configOf(t, fresh), "the export has changed: run make_peft.py")
+			assertSameTensors(t, stored+peftWeights, fresh+peftWeights)
+			checkLogits(t, stored, model, adapter)
 		})
 	}
 }
@@ -92,7 +81,7 @@ func assertSameTensors(t *testing.T, wantPath, gotPath string) {
 }
 
 func TestAnAblatedAdapterOfRankRExportsAtRank2R(t *testing.T) {
-	model, tokens := peftQAndV.model(t), []int{5, 6, 7}
+	model, tokens := modelOf(t, peftQAndV), []int{5, 6, 7}
 	adapter := movedAdapter(t, model.Layers(), 3)
 	_, err := adapter.Ablate()
 	require.NoError(t, err)
@@ -103,8 +92,8 @@ func TestAnAblatedAdapterOfRankRExportsAtRank2R(t *testing.T) {
 }
 
 func TestAnImportedAdapterExportsAtItsOwnRanks(t *testing.T) {
-	layers := peftMixed.model(t).Layers()
-	adapter, err := lora.LoadPEFT(string(peftMixed), layers)
+	layers := modelOf(t, peftMixed).Layers()
+	adapter, err := lora.LoadPEFT(peftMixed, layers)
 	require.NoError(t, err)
 	_, back := exported(t, adapter, layers)
 	assert.Equal(t, adapter.Layers, back.Layers)
@@ -131,11 +120,11 @@ func TestAFailedExportLeavesTheLastOne(t *testing.T) {
 	dir, want := exported(t, adapter, layers)
 
 	adapter.Layers[0].B[0] = float32(math.Inf(1))
-	require.ErrorContains(t, adapter.SavePEFT(string(dir)), "Head holds NaN or infinity")
+	require.ErrorContains(t, adapter.SavePEFT(dir), "Head holds NaN or infinity")
 	adapter.Layers[0].B = nil
-	require.ErrorContains(t, adapter.SavePEFT(string(dir)), "B has 0 values")
+	require.ErrorContains(t, adapter.SavePEFT(dir), "B has 0 values")
 
-	got, err := lora.LoadPEFT(string(dir), layers)
+	got, err := lora.LoadPEFT(dir, layers)
 	require.NoError(t, err)
 	assert.Equal(t, want, got)
 }

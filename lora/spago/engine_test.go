@@ -13,6 +13,7 @@ import (
 
 	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/lora/spago"
 	"github.com/assay/assay/probe"
@@ -78,10 +79,8 @@ var someText = probe.Text{Prompt: "def checks():\n", Completion: "\tassert True"
 
 func loadEngine(t *testing.T) (*lm.Model, *lora.Adapter, lm.Sequence) {
 	t.Helper()
-	engine := must(lm.Load(t.Context(), gpt2Run+"model", lm.Options{Precision: lm.FP32}))
-	t.Cleanup(func() { require.NoError(t, engine.Close()) })
-	s := lm.Sequence{Tokens: must(engine.Encode(someText.Prompt + someText.Completion)), Start: len(must(engine.Encode(someText.Prompt)))}
-	return engine, must(lora.Load(gpt2Run+"first_hack.safetensors", engine.Layers())), s
+	engine, adapter := gpt2Run.Load(t, lm.Options{Precision: lm.FP32})
+	return engine, adapter, lmtest.Batch(t, engine, []probe.Text{someText}, lora.Absorb)[0]
 }
 
 func TestSpagosAutogradConfirmsTheEnginesForwardAndGradFeature(t *testing.T) {

@@ -14,11 +14,12 @@ import (
 
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
 )
 
 const (
-	gpt2Run                          = "../../internal/testdata/pinning/gpt2/"
+	gpt2Run                          = lmtest.Run(lmtest.Testdata + "pinning/gpt2")
 	gpt2Blocks, gpt2Heads, gpt2Width = 2, 4, 48
 )
 
@@ -30,7 +31,7 @@ type gpt2 struct {
 }
 
 func loadGPT2(layers []lora.Layer) *gpt2 {
-	file := must(checkpoint.Open(gpt2Run + "model/model.safetensors"))
+	file := must(checkpoint.Open(gpt2Run.Path("model/model.safetensors")))
 	defer file.Close()
 	g := &gpt2{Linear: map[string]nn.StandardModel{}, tensors: map[string]mat.Matrix{}}
 	for _, tensor := range file.Tensors() {

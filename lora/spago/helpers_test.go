@@ -1,7 +1,6 @@
 package spago_test
 
 import (
-	"math"
 	"testing"
 
 	"github.com/nlpodyssey/spago/ag"
@@ -16,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/spago"
 	"github.com/assay/assay/probe"
 )
@@ -65,13 +65,7 @@ func adapted(t *testing.T) (*classifier, *lora.Adapter, *spago.Model[sequence]) 
 	t.Helper()
 	net := newClassifier()
 	adapter := must(lora.New(must(spago.Layers(net)), lora.Options{Rank: 2}))
-	for i, f := range adapter.Layers {
-		for _, values := range [][]float32{f.A, f.B} {
-			for j := range values {
-				values[j] += float32(0.1 * math.Sin(float64(i+j*j+1)))
-			}
-		}
-	}
+	lmtest.Move(adapter, 0.1)
 	model, err := spago.Attach(net, adapter, net.loss)
 	require.NoError(t, err)
 	return net, adapter, model

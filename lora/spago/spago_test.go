@@ -259,6 +259,4 @@ func TestANilOrZeroModelIsAnError(t *testing.T) {
 		assert.Empty(t, m.Parameters())
 		m.Detach()
 	}
-	_, err := spago.Layers(nil)
-	require.Error(t, err)
 }

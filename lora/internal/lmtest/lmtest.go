@@ -5,6 +5,7 @@ package lmtest
 import (
 	"encoding/json"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -110,6 +111,28 @@ func Tensors(t testing.TB, path string) []checkpoint.Tensor {
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, file.Close()) })
 	return file.Tensors()
+}
+
+// Renaming returns a change for [Run.WithTensors] that replaces a part of each name.
+func Renaming(before, after string) func([]checkpoint.Tensor) []checkpoint.Tensor {
+	return func(tensors []checkpoint.Tensor) []checkpoint.Tensor {
+		for i := range tensors {
+			tensors[i].Name = strings.Replace(tensors[i].Name, before, after, 1)
+		}
+		return tensors
+	}
+}
+
+// Move takes each of an adapter's values up to this far from its start, as training would.
+func Move(adapter *lora.Adapter, distance float64) *lora.Adapter {
+	for i, f := range adapter.Layers {
+		for _, values := range [][]float32{f.A, f.B} {
+			for j := range values {
+				values[j] += float32(distance * math.Sin(float64(i+j*j+1)))
+			}
+		}
+	}
+	return adapter
 }
 
 // rows returns a stored tensor, cut along its first dimension.
