@@ -11,8 +11,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/assay/assay/internal/hub"
 )
 
 var configsFile = flag.String("configs", "testdata/configs.json", "a `file` from testdata/make_configs.py")
@@ -58,14 +56,10 @@ func TestAutoTokenizerGivesTheSameIDs(t *testing.T) {
 		t.Run(c.Name, func(t *testing.T) {
 			folder := saved(t, c.Files)
 			if c.Files == nil {
-				repo, err := hub.Open(c.Name, hub.Options{})
-				require.NoError(t, err)
-				folder = func(name string) (string, error) { return repo.File(t.Context(), name) }
+				folder = onHub(t, c.Name)
 			}
 			tok, config, changes := loadFolder(t, folder)
-			path, _ := folder("tokenizer.json")
-			alone, err := Load(path)
-			require.NoError(t, err)
+			alone := loadAlone(t, folder)
 
 			assert.Equal(t, c.Named, config.Named())
 			assert.Empty(t, config.Warnings)

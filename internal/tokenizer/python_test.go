@@ -75,30 +75,19 @@ func TestEveryComponentAgreesWithPython(t *testing.T) {
 	}
 }
 
+var sweepFile = flag.String("sweep", "testdata/hub.json", "a `file` from testdata/make_cases.py")
+
 func TestPublishedTokenizersAgreeWithPython(t *testing.T) {
 	if os.Getenv("ASSAY_TEST_DOWNLOAD") != "1" {
 		t.Skip("set ASSAY_TEST_DOWNLOAD=1 to download")
 	}
-	compareChecksums(t, "testdata/hub.json")
-}
-
-var sweepFile = flag.String("sweep", "", "a `file` from testdata/make_cases.py; its tokenizers are downloaded")
-
-func TestSweepAgreesWithPython(t *testing.T) {
-	if *sweepFile == "" {
-		t.Skip("see testdata/make_cases.py for how to run it")
-	}
-	compareChecksums(t, *sweepFile)
-}
-
-func compareChecksums(t *testing.T, path string) {
 	var a answers
-	readJSON(t, path, &a)
+	readJSON(t, *sweepFile, &a)
 	for _, c := range a.Cases {
 		t.Run(c.Name, func(t *testing.T) {
 			var tok *Tokenizer
 			if c.File == nil {
-				tok = download(t, c.Name)
+				tok = loadAlone(t, onHub(t, c.Name))
 			} else {
 				tok = a.tokenizer(t, c.Name)
 			}
@@ -117,12 +106,32 @@ func checksum(ids []int, text string) uint32 {
 	return crc32.ChecksumIEEE(append(data, text...))
 }
 
-func download(t *testing.T, name string) *Tokenizer {
+func onHub(t *testing.T, name string) Folder {
 	repo, err := hub.Open(name, hub.Options{})
 	require.NoError(t, err)
-	path, err := repo.File(t.Context(), "tokenizer.json")
+	return func(file string) (string, error) { return repo.File(t.Context(), file) }
+}
+
+// loadAlone is Tokenizer.from_file.
+func loadAlone(t *testing.T, folder Folder) *Tokenizer {
+	t.Helper()
+	path, err := folder("tokenizer.json")
 	require.NoError(t, err)
 	tok, err := Load(path)
 	require.NoError(t, err)
 	return tok
+}
+
+func encode(t testing.TB, tok *Tokenizer, text string) []int {
+	t.Helper()
+	ids, err := tok.Encode(text)
+	require.NoError(t, err)
+	return ids
+}
+
+func readJSON(t testing.TB, path string, into any) {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(data, into))
 }

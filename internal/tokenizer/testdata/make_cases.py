@@ -4,7 +4,7 @@ With no argument it writes cases.json and hub.json. With OUT [TEXTS.json] it
 writes a file too large to keep: every code point in several contexts, or else
 the texts in a JSON array. Check that one with
 
-    go test ./internal/tokenizer -run TestSweep -sweep OUT
+    ASSAY_TEST_DOWNLOAD=1 go test ./internal/tokenizer -run TestPublished -sweep OUT
 """
 
 import json
