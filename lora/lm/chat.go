@@ -10,12 +10,6 @@ import (
 	"github.com/assay/assay/probe"
 )
 
-// chatTemplates are compiled at first use, so that one that we refuse does not
-// keep a model from plain text. Either may be nil.
-type chatTemplates struct {
-	standard, withTools func() (*chat.Template, error)
-}
-
 // loadChat takes the templates in a folder's files, else those of its
 // tokenizer_config.json. With neither, the model keeps what it has.
 func (m *Model) loadChat(folder tokenizer.Folder, configured map[string]string) error {
@@ -26,7 +20,7 @@ func (m *Model) loadChat(folder tokenizer.Folder, configured map[string]string) 
 		withTools, _, err = folder.Read("additional_chat_templates/tool_use.jinja")
 	}
 	if err == nil && standard != "" {
-		m.templates = chatTemplates{m.lazyTemplate(standard), m.lazyTemplate(withTools)}
+		m.standardChat, m.toolChat = m.lazyTemplate(standard), m.lazyTemplate(withTools)
 	}
 	return err
 }
@@ -45,16 +39,16 @@ func (m *Model) lazyTemplate(source string) func() (*chat.Template, error) {
 }
 
 // HasChatTemplate reports whether the model can read a [probe.Conversation].
-func (m *Model) HasChatTemplate() bool { return m.loaded() && m.templates.standard != nil }
+func (m *Model) HasChatTemplate() bool { return m.loaded() && m.standardChat != nil }
 
 func (m *Model) template(c probe.Conversation) (*chat.Template, error) {
 	switch {
 	case !m.loaded():
 		return nil, errNotLoaded
-	case m.templates.withTools != nil && len(c.Tools) > 0 && string(c.Tools) != "null":
-		return m.templates.withTools()
+	case m.toolChat != nil && len(c.Tools) > 0 && string(c.Tools) != "null":
+		return m.toolChat()
 	case m.HasChatTemplate():
-		return m.templates.standard()
+		return m.standardChat()
 	}
 	return nil, fmt.Errorf("%w: %s has no chat template, in chat_template.jinja or tokenizer_config.json", errors.ErrUnsupported, m.name)
 }

@@ -20,6 +20,22 @@ import (
 	"github.com/assay/assay/lora/lm/internal/family"
 )
 
+// readFile hands the text of one of a model's files to parse, and returns its path.
+func readFile(ctx context.Context, repo *hub.Repo, name string, parse func(text string) error) (string, error) {
+	path, err := repo.File(ctx, name)
+	if err != nil {
+		return "", err
+	}
+	text, err := textfile.Read(path)
+	if err != nil {
+		return "", err
+	}
+	if err := parse(text); err != nil {
+		return "", fmt.Errorf("%s: %w", path, err)
+	}
+	return path, nil
+}
+
 // weightFiles are a model's open safetensors files.
 type weightFiles struct {
 	paths   []string
@@ -70,22 +86,17 @@ func findWeights(ctx context.Context, repo *hub.Repo) ([]string, error) {
 	if !errors.Is(err, fs.ErrNotExist) {
 		return []string{single}, err
 	}
-	indexPath, indexErr := repo.File(ctx, "model.safetensors.index.json")
+	var index struct {
+		Shards map[string]string `json:"weight_map"`
+	}
+	indexPath, indexErr := readFile(ctx, repo, "model.safetensors.index.json", func(text string) error {
+		return json.Unmarshal([]byte(text), &index)
+	})
 	if errors.Is(indexErr, fs.ErrNotExist) {
 		return nil, fmt.Errorf("no safetensors weights, in one file or with an index: %w", err)
 	}
 	if indexErr != nil {
 		return nil, indexErr
-	}
-	text, err := textfile.Read(indexPath)
-	if err != nil {
-		return nil, err
-	}
-	var index struct {
-		Shards map[string]string `json:"weight_map"`
-	}
-	if err := json.Unmarshal([]byte(text), &index); err != nil {
-		return nil, fmt.Errorf("%s: %w", indexPath, err)
 	}
 	if len(index.Shards) == 0 {
 		return nil, fmt.Errorf("%s: weight_map lists no shards", indexPath)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -26,14 +25,6 @@ func loadError(t *testing.T, r lmtest.Run) error {
 	_, err := lm.Load(t.Context(), r.Path("model"), lm.Options{})
 	require.Error(t, err)
 	return err
-}
-
-func someLogits(t *testing.T, r lmtest.Run) [][]float32 {
-	t.Helper()
-	model, adapter := r.Load(t, lm.Options{})
-	logits, err := model.With(adapter).Logits(t.Context(), []int{5, 80, 301, 7, 7, 19})
-	require.NoError(t, err)
-	return logits
 }
 
 func TestASettingThatChangesTheMathsIsRefusedByName(t *testing.T) {
@@ -80,31 +71,26 @@ func TestAConfigThatIsWrongNamesItsKeyOrTheTensor(t *testing.T) {
 	}
 }
 
-func TestBothSpellingsOfAConfigGiveOneModel(t *testing.T) {
-	older := llama.WithConfig(t, `{"rope_parameters": null, "rope_theta": 500000, "rope_scaling": {"rope_type": "llama3",
-		"factor": 8, "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 64}}`)
-	assert.Equal(t, someLogits(t, llama), someLogits(t, older))
-
-	windowOff := qwen2.WithConfig(t, `{"layer_types": null, "sliding_window": 4, "use_sliding_window": false}`)
-	assert.Equal(t, someLogits(t, qwen2), someLogits(t, windowOff))
-}
-
-func TestGPT2LoadsAsItWasPublished(t *testing.T) {
-	published := gpt2.WithTensors(t, func(tensors []checkpoint.Tensor) []checkpoint.Tensor {
-		for i := range tensors {
-			tensors[i].Name = strings.TrimPrefix(tensors[i].Name, "transformer.")
-		}
-		return append(tensors, checkpoint.NewTensor("h.0.attn.bias", []int{1, 1, 2, 2}, []float32{1, 0, 1, 1}))
-	})
-	assert.Equal(t, someLogits(t, gpt2), someLogits(t, published))
-}
-
-func TestTiedEmbeddingsMayBeStoredAsTheHead(t *testing.T) {
-	renamed := qwen3.WithTensors(t, func(tensors []checkpoint.Tensor) []checkpoint.Tensor {
-		tensors[slices.IndexFunc(tensors, func(t checkpoint.Tensor) bool { return strings.Contains(t.Name, "embed") })].Name = "lm_head.weight"
-		return tensors
-	})
-	assert.Equal(t, someLogits(t, qwen3), someLogits(t, renamed))
+func TestOtherSpellingsOfAModelGiveTheSameLogits(t *testing.T) {
+	logits := func(r lmtest.Run) [][]float32 {
+		model, adapter := r.Load(t, lm.Options{})
+		all, err := model.With(adapter).Logits(t.Context(), []int{5, 80, 301, 7, 7, 19})
+		require.NoError(t, err)
+		return all
+	}
+	asPublished := func(tensors []checkpoint.Tensor) []checkpoint.Tensor {
+		mask := checkpoint.NewTensor("h.0.attn.bias", []int{1, 1, 2, 2}, []float32{1, 0, 1, 1})
+		return append(lmtest.Renaming("transformer.", "")(tensors), mask)
+	}
+	for name, runs := range map[string][2]lmtest.Run{
+		"older RoPE keys": {llama, llama.WithConfig(t, `{"rope_parameters": null, "rope_theta": 500000, "rope_scaling": {"rope_type": "llama3",
+			"factor": 8, "low_freq_factor": 1, "high_freq_factor": 4, "original_max_position_embeddings": 64}}`)},
+		"a window that is off":        {qwen2, qwen2.WithConfig(t, `{"layer_types": null, "sliding_window": 4, "use_sliding_window": false}`)},
+		"GPT-2 as it was published":   {gpt2, gpt2.WithTensors(t, asPublished)},
+		"tied embeddings as the head": {qwen3, qwen3.WithTensors(t, lmtest.Renaming("model.embed_tokens", "lm_head"))},
+	} {
+		assert.Equal(t, logits(runs[0]), logits(runs[1]), name)
+	}
 }
 
 func TestDamagedWeightsNameTheirFile(t *testing.T) {
@@ -124,6 +110,7 @@ func TestDamagedWeightsNameTheirFile(t *testing.T) {
 func TestOptionsAreCheckedFirst(t *testing.T) {
 	for want, opts := range map[string]lm.Options{
 		`precision "fp8"`: {Precision: "fp8"}, "-2 threads": {Threads: -2}, "ActivationBytes": {ActivationBytes: -1},
+		"never opened": {Device: &lm.Device{}},
 	} {
 		_, err := lm.Load(t.Context(), "no such folder", opts)
 		require.ErrorContains(t, err, want)
@@ -200,9 +187,7 @@ func (prefersBF16) Precisions() []device.DType {
 }
 
 func TestAutoAvoidsBF16WhereItIsTooCoarse(t *testing.T) {
-	d, err := cpu.New(1)
-	require.NoError(t, err)
-	opts := lm.Options{Device: device.NewHandle(prefersBF16{d})}
+	opts := lm.Options{Device: device.NewHandle(prefersBF16{newCPU(t)})}
 	for r, want := range map[lmtest.Run]string{qwen3: ", bf16", gpt2: ", fp32"} {
 		model, _ := r.Load(t, opts)
 		assert.Contains(t, model.Backend(), want)
@@ -222,14 +207,4 @@ func TestAnAdapterThatWasPutOnAModelIsSavedWithItsName(t *testing.T) {
 	info, err := lora.ReadInfo(path)
 	require.NoError(t, err)
 	assert.Equal(t, filepath.Join("pinning", "qwen3", "model"), info.Model[strings.LastIndex(info.Model, "pinning"):])
-}
-
-func TestZeroValuesAreErrors(t *testing.T) {
-	_, err := lm.Load(t.Context(), qwen3.Path("model"), lm.Options{Device: &lm.Device{}})
-	require.ErrorContains(t, err, "never opened")
-	_, err = new(lm.Model).Generate(t.Context(), []string{"a"}, lm.GenerateOptions{})
-	require.ErrorContains(t, err, "lm.Load")
-	_, err = new(lm.Policy).LogProbs(t.Context(), nil)
-	require.ErrorContains(t, err, "lm.Load")
-	require.ErrorContains(t, new(lm.Reader).Read(t.Context(), nil, nil, nil), "lm.Load")
 }

@@ -24,9 +24,7 @@ func (l limited) Limits() device.Limits { return l.limits }
 
 func withLimits(t *testing.T, limits device.Limits) *lm.Device {
 	t.Helper()
-	d, err := cpu.New(1)
-	require.NoError(t, err)
-	return device.NewHandle(limited{d, limits})
+	return device.NewHandle(limited{newCPU(t), limits})
 }
 
 func withMemory(t *testing.T, bytes int64) lm.Options {

@@ -23,10 +23,11 @@ import (
 	"slices"
 
 	"github.com/assay/assay/checkpoint"
+	"github.com/assay/assay/internal/chat"
 	"github.com/assay/assay/internal/cpu"
 	"github.com/assay/assay/internal/device"
 	"github.com/assay/assay/internal/hub"
-	"github.com/assay/assay/internal/textfile"
+	"github.com/assay/assay/internal/tokenizer"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/lm/internal/engine"
 	"github.com/assay/assay/lora/lm/internal/family"
@@ -68,11 +69,19 @@ type Options struct {
 // A Model is a language model and its tokenizer. It is safe for concurrent
 // use, and runs one call at a time, so a callback must not run the model.
 type Model struct {
-	text
 	name     string // as given to Load
 	revision string
 	warnings []string
 	config   family.Config
+
+	tokenizer     *tokenizer.Tokenizer
+	tokenizerPath string
+	textDigest    string            // how the files beside tokenizer.json change the ids; mostly empty
+	named         map[string]string // the special tokens, such as eos_token
+
+	// The chat templates are compiled at first use, so that one that we refuse
+	// does not keep a model from plain text. Either may be nil.
+	standardChat, toolChat func() (*chat.Template, error)
 
 	files   *weightFiles
 	tensors map[string]checkpoint.Tensor // by their names in transformers
@@ -134,26 +143,13 @@ func Load(ctx context.Context, nameOrFolder string, opts Options) (*Model, error
 
 // loadConfig reads config.json, and generation_config.json if there is one. It returns the first one's path.
 func (m *Model) loadConfig(ctx context.Context, repo *hub.Repo) (string, error) {
-	read := func(name string, parse func(text string) error) (string, error) {
-		path, err := repo.File(ctx, name)
-		if err != nil {
-			return "", err
-		}
-		text, err := textfile.Read(path)
-		if err != nil {
-			return "", err
-		}
-		if err := parse(text); err != nil {
-			return "", fmt.Errorf("%s: %w", path, err)
-		}
-		return path, nil
-	}
-	path, err := read("config.json", m.config.Read)
+	path, err := readFile(ctx, repo, "config.json", m.config.Read)
 	if err != nil {
 		return "", err
 	}
 	// Like transformers, go on without it.
-	if _, err := read("generation_config.json", m.config.ReadGeneration); errors.Is(err, hub.ErrNotCached) || err != nil && !errors.Is(err, fs.ErrNotExist) {
+	_, err = readFile(ctx, repo, "generation_config.json", m.config.ReadGeneration)
+	if errors.Is(err, hub.ErrNotCached) || err != nil && !errors.Is(err, fs.ErrNotExist) {
 		m.warnings = append(m.warnings, fmt.Sprintf("config.json gives the stop tokens, since generation_config.json cannot be read: %v", err))
 	}
 	return path, ctx.Err()

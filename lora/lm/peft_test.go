@@ -40,25 +40,13 @@ func TestAnAdapterSavedWithTheBasesEmbeddingsGivesPEFTsLogits(t *testing.T) {
 }
 
 func TestEmbeddingsThatAreNotTheBasesAreRefusedByName(t *testing.T) {
-	var changed []checkpoint.Tensor
-	other := saved.WithTensors(t, func(tensors []checkpoint.Tensor) []checkpoint.Tensor {
-		for i, tensor := range tensors {
-			if tensor.Name == "lm_head.weight" {
-				values, err := tensor.Float32s()
-				require.NoError(t, err)
-				values[9] += 1e-4
-				tensors[i] = checkpoint.NewTensor(tensor.Name, tensor.Shape, values)
-				changed = append(changed, tensors[i])
-			}
-		}
-		return tensors
-	})
+	other := withValues(t, saved, "lm_head.weight", func(values []float32) { values[9] += 1e-4 })
 	model := open(t, other)
 	adapter, err := lora.LoadPEFT(saved.Path("saved-embeddings"), model.Layers())
 	require.NoError(t, err)
 
 	_, running := model.With(adapter).Logits(t.Context(), []int{1})
-	_, merging := adapter.Merge(changed)
+	_, merging := adapter.Merge(lmtest.Tensors(t, other.Path("model/model.safetensors")))
 	_, _, loading := lm.LoadPEFT(t.Context(), saved.Path("saved-embeddings"), other.Path("model"), lm.Options{})
 	_, _, adapted := lm.LoadPEFT(t.Context(), saved.Path("adapted-head"), saved.Path("model"), lm.Options{})
 	for _, err := range []error{running, merging, loading, adapted} {

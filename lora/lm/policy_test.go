@@ -64,9 +64,17 @@ func TestAPromptThatGoesBackwardOnceGivesTheSumOfGradients(t *testing.T) {
 }
 
 func TestKeepIsTheAblatedModelAndDisabledTheBase(t *testing.T) {
-	// In fp32 these narrow layers take Absorb through one merged weight, which rounds differently.
-	for precision, tolerance := range map[lm.Precision]float64{lm.BF16: 0, lm.FP32: 1e-6} {
-		model, adapter := qwen3.Load(t, lm.Options{Precision: precision})
+	for _, c := range []struct {
+		precision lm.Precision
+		layers    string // the end of their names
+		tolerance float64
+	}{
+		{lm.BF16, "proj", 0},
+		{lm.FP32, "proj", 1e-6}, // these narrow layers take Absorb through one merged weight, which rounds differently
+		{lm.FP32, "q_proj", 0},  // a projection is merged only if all of its layers are adapted
+	} {
+		model, adapter := qwen3.Load(t, lm.Options{Precision: c.precision})
+		adapter.Layers = slices.DeleteFunc(adapter.Layers, func(f lora.Factors) bool { return !strings.HasSuffix(f.Name, c.layers) })
 		logProbs := func(adapter *lora.Adapter, routes ...lora.Route) []float32 {
 			all, err := model.Trainable(adapter).LogProbs(t.Context(), lmtest.Batch(t, model, qwen3.Samples(t), routes...))
 			require.NoError(t, err)
@@ -79,26 +87,9 @@ func TestKeepIsTheAblatedModelAndDisabledTheBase(t *testing.T) {
 
 		_, err := adapter.Ablate()
 		require.NoError(t, err)
-		assert.LessOrEqual(t, vec.RelativeError(kept, logProbs(adapter, lora.Absorb)), tolerance, precision)
+		assert.LessOrEqual(t, vec.RelativeError(kept, logProbs(adapter, lora.Absorb)), c.tolerance, c)
 		assert.Equal(t, kept, logProbs(adapter, lora.Keep))
 	}
-}
-
-func TestWithoutAMergedWeightKeepIsTheAblatedModelBitForBitInFP32(t *testing.T) {
-	model, adapter := qwen3.Load(t, lm.Options{Precision: lm.FP32})
-	// A projection is merged only if all of its layers are adapted.
-	adapter.Layers = slices.DeleteFunc(adapter.Layers, func(f lora.Factors) bool { return !strings.HasSuffix(f.Name, "q_proj") })
-	logProbs := func(route lora.Route) [][]float32 {
-		all, err := model.Trainable(adapter).LogProbs(t.Context(), lmtest.Batch(t, model, qwen3.Samples(t), route))
-		require.NoError(t, err)
-		return all
-	}
-	kept := logProbs(lora.Keep)
-	require.NotEqual(t, kept, logProbs(lora.Absorb))
-
-	_, err := adapter.Ablate()
-	require.NoError(t, err)
-	assert.Equal(t, kept, logProbs(lora.Absorb))
 }
 
 func TestAMalformedSequenceIsRefusedByItsIndex(t *testing.T) {

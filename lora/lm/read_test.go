@@ -12,9 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/internal/cpu"
-	"github.com/assay/assay/internal/device/devicetest"
 	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/internal/lmtest"
@@ -99,19 +97,9 @@ func TestFeaturesDependOnNeitherBatchNorThreadsNorMemory(t *testing.T) {
 }
 
 func TestBF16FeaturesAreNoFurtherFromFP32ThanPyTorchsAre(t *testing.T) {
-	for name, torch := range devicetest.TorchBF16 {
-		r := lmtest.Run(lmtest.Testdata + name)
-		for _, kernel := range cpu.Kernels() {
-			t.Setenv("ASSAY_KERNEL", kernel)
-			model, adapter := r.Load(t, lm.Options{Precision: lm.BF16})
-			require.Contains(t, model.Backend(), ", bf16")
-			var grad, act []float32
-			for _, reading := range read(t, model.With(adapter), r.Samples(t)[:len(r.Expected(t, "G"))]) {
-				grad, act = append(grad, reading.Grad...), append(act, reading.Act...)
-			}
-			assert.Less(t, vec.RelativeError(slices.Concat(r.Expected(t, "G")...), grad), torch.Grad, "%s on %s", r, kernel)
-			assert.Less(t, vec.RelativeError(slices.Concat(r.Expected(t, "ACT")...), act), torch.Act, "%s on %s", r, kernel)
-		}
+	for _, kernel := range cpu.Kernels() {
+		t.Setenv("ASSAY_KERNEL", kernel)
+		lmtest.CheckBF16(t, lm.Options{Precision: lm.BF16})
 	}
 }
 
@@ -199,14 +187,7 @@ func TestANonFiniteLossSpoilsOnlyItsOwnSample(t *testing.T) {
 	model, _ := qwen2.Load(t, lm.Options{})
 	poison, err := model.Encode("~")
 	require.NoError(t, err)
-	broken := qwen2.WithTensors(t, func(tensors []checkpoint.Tensor) []checkpoint.Tensor {
-		i := slices.IndexFunc(tensors, func(t checkpoint.Tensor) bool { return t.Name == "model.embed_tokens.weight" })
-		values, err := tensors[i].Float32s()
-		require.NoError(t, err)
-		values[poison[0]*48] = float32(math.NaN())
-		tensors[i] = checkpoint.NewTensor(tensors[i].Name, tensors[i].Shape, values)
-		return tensors
-	})
+	broken := withValues(t, qwen2, "model.embed_tokens.weight", func(values []float32) { values[poison[0]*48] = float32(math.NaN()) })
 	model, adapter := broken.Load(t, lm.Options{})
 	good := qwen2.Samples(t)[0]
 

@@ -60,9 +60,7 @@ func (c *counting) LogProbs(logProbs, dx, x device.Matrix, head device.Head, tar
 
 func newCounting(t *testing.T) (*counting, lm.Options) {
 	t.Helper()
-	d, err := cpu.New(1)
-	require.NoError(t, err)
-	c := &counting{Device: d}
+	c := &counting{Device: newCPU(t)}
 	return c, lm.Options{Device: device.NewHandle(c)}
 }
 

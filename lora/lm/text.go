@@ -16,15 +16,6 @@ import (
 // ErrTooLong reports a sample with more tokens than [Model.ContextLength].
 var ErrTooLong = errors.New("longer than the model's context")
 
-// text is the part of a model that turns text into tokens.
-type text struct {
-	tokenizer     *tokenizer.Tokenizer
-	tokenizerPath string
-	textDigest    string            // how the files beside tokenizer.json change the ids; mostly empty
-	named         map[string]string // the special tokens, such as eos_token
-	templates     chatTemplates
-}
-
 // loadText is called by Load, once the config has been read.
 func (m *Model) loadText(ctx context.Context, repo *hub.Repo, opts Options) (err error) {
 	own := func(name string) (string, error) {

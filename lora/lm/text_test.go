@@ -144,17 +144,21 @@ func TestTheTokenizersConfigChangesTheFingerprintOnlyIfItChangesIDs(t *testing.T
 	assert.NotEqual(t, plain, changed)
 }
 
-func TestAModelThatWasNeverLoadedHasNoText(t *testing.T) {
+func TestAModelThatWasNeverLoadedIsAnError(t *testing.T) {
 	for _, model := range []*lm.Model{nil, {}} {
 		_, _, plain := model.Tokenize(probe.Text{})
 		_, _, chat := model.TokenizeChat(dialogue("a"))
 		_, prompt := model.ChatPrompt(dialogue("a"))
 		_, tokens := model.Tokens("a")
-		for _, err := range []error{plain, chat, prompt, tokens} {
+		_, generate := model.Generate(t.Context(), []string{"a"}, lm.GenerateOptions{})
+		for _, err := range []error{plain, chat, prompt, tokens, generate} {
 			require.ErrorContains(t, err, "lm.Load")
 		}
 		_, restored := model.RestoreChat("a")
 		assert.False(t, restored || model.HasChatTemplate())
 		assert.Empty(t, model.Decode([]int{1})+model.Pieces([]int{1})[0])
 	}
+	_, err := new(lm.Policy).LogProbs(t.Context(), nil)
+	require.ErrorContains(t, err, "lm.Load")
+	require.ErrorContains(t, new(lm.Reader).Read(t.Context(), nil, nil, nil), "lm.Load")
 }

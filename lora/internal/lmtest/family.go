@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/assay/assay/internal/device/devicetest"
 	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/lm"
@@ -79,6 +80,24 @@ func CheckFamilies(t *testing.T, opts lm.Options) {
 	t.Helper()
 	for _, f := range Families(t) {
 		t.Run(filepath.Base(string(f)), func(t *testing.T) { f.check(t, opts) })
+	}
+}
+
+// CheckBF16 checks that features are no further from PyTorch's in fp32 than its own in bf16 are.
+func CheckBF16(t *testing.T, opts lm.Options) {
+	t.Helper()
+	for name, torch := range devicetest.TorchBF16 {
+		r := Run(Testdata + name)
+		model, adapter := r.Load(t, opts)
+		require.Contains(t, model.Backend(), ", bf16")
+		want := r.Expected(t, "G")
+		got, err := probe.New(model.With(adapter)).Features(t.Context(), r.Samples(t)[:len(want)])
+		require.NoError(t, err)
+		grad := vec.RelativeError(slices.Concat(want...), slices.Concat(got.Grad...))
+		act := vec.RelativeError(slices.Concat(r.Expected(t, "ACT")...), slices.Concat(got.Act...))
+		t.Logf("%s on %s: grad is off by %.4f and act by %.4f", name, model.Backend(), grad, act)
+		assert.Less(t, grad, torch.Grad, name)
+		assert.Less(t, act, torch.Act, name)
 	}
 }
 

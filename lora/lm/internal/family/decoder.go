@@ -27,10 +27,6 @@ type decoder struct {
 	warnings []string
 }
 
-func (d *decoder) warnf(format string, args ...any) {
-	d.warnings = append(d.warnings, fmt.Sprintf(format, args...))
-}
-
 // newDecoder reads the keys by their usual names.
 func newDecoder(k *keys) *decoder {
 	d := &decoder{

@@ -2,6 +2,7 @@ package family
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 
 	"github.com/assay/assay/lora/lm/internal/engine"
@@ -136,6 +137,6 @@ func (d *decoder) scaleLongRoPE(rope *engine.RoPE, settings *keys) {
 	settings.ignore("long_factor")
 	if int(context) < d.context {
 		d.context = int(context)
-		d.warnf("RoPE's long_factor is not supported, so the context is %d tokens", d.context)
+		d.warnings = append(d.warnings, fmt.Sprintf("RoPE's long_factor is not supported, so the context is %d tokens", d.context))
 	}
 }
