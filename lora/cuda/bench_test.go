@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -18,7 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/assay/assay/lora"
-	"github.com/assay/assay/lora/cuda/internal/nvidia"
 	"github.com/assay/assay/lora/cuda/internal/standin"
 	"github.com/assay/assay/lora/internal/lmtest"
 	"github.com/assay/assay/lora/lm"
@@ -69,12 +67,7 @@ func printCounts(w workload, counts standin.Counts, used int64) {
 // BenchmarkCard times the same work on a real GPU, and then each kernel, by
 // waiting for every launch. ASSAY_BENCH_MODEL names a model's folder; without it the weights are zeros.
 func BenchmarkCard(b *testing.B) {
-	d, err := openFused(nvidia.DefaultSearch())
-	if errors.Is(err, nvidia.ErrAbsent) && os.Getenv("ASSAY_TEST_GPU") != "1" {
-		b.Skip(err)
-	}
-	require.NoError(b, err)
-	b.Cleanup(func() { require.NoError(b, d.Close()) })
+	d := openCard(b)
 	for _, w := range workloads(b, d, cmp.Or(os.Getenv("ASSAY_BENCH_MODEL"), emptyQwen3(b))) {
 		b.Run(w.name, func(b *testing.B) {
 			w.run(b)

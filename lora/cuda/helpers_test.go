@@ -46,19 +46,21 @@ func openStandIn(t testing.TB, m *standin.Machine) *gpu {
 	return d
 }
 
-// onEachGPU runs a test on the stand-in, and on the real card if there is one.
-// With ASSAY_TEST_GPU=1, there must be.
+// openCard opens the real card, or skips if there is none. With ASSAY_TEST_GPU=1, there must be one.
+func openCard(t testing.TB) *gpu {
+	t.Helper()
+	d, err := openFused(nvidia.DefaultSearch())
+	if errors.Is(err, nvidia.ErrAbsent) && os.Getenv("ASSAY_TEST_GPU") != "1" {
+		t.Skip(err)
+	}
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, d.Close()) })
+	t.Log(d)
+	return d
+}
+
 func onEachGPU(t *testing.T, test func(t *testing.T, d *gpu)) {
 	t.Parallel()
 	t.Run("stand-in", func(t *testing.T) { test(t, openStandIn(t, newMachine(t))) })
-	t.Run("gpu", func(t *testing.T) {
-		d, err := openFused(nvidia.DefaultSearch())
-		if errors.Is(err, nvidia.ErrAbsent) && os.Getenv("ASSAY_TEST_GPU") != "1" {
-			t.Skip(err)
-		}
-		require.NoError(t, err)
-		t.Cleanup(func() { assert.NoError(t, d.Close()) })
-		t.Log(d)
-		test(t, d)
-	})
+	t.Run("gpu", func(t *testing.T) { test(t, openCard(t)) })
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/assay/assay/internal/device"
-	"github.com/assay/assay/internal/device/devicetest"
 	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/internal/lmtest"
@@ -55,18 +54,7 @@ func TestEveryFamilyGivesPyTorchsValues(t *testing.T) {
 }
 
 func TestBF16FeaturesAreNoFurtherFromFP32ThanPyTorchsAre(t *testing.T) {
-	onEachGPU(t, func(t *testing.T, d *gpu) {
-		for name, torch := range devicetest.TorchBF16 {
-			r := lmtest.Run(lmtest.Testdata + name)
-			want := r.Expected(t, "G")
-			got := readFeatures(t, r, on(d, lm.BF16), len(want))
-			grad := vec.RelativeError(slices.Concat(want...), slices.Concat(got.Grad...))
-			act := vec.RelativeError(slices.Concat(r.Expected(t, "ACT")...), slices.Concat(got.Act...))
-			t.Logf("%s: grad is off by %.4f and act by %.4f", r, grad, act)
-			assert.Less(t, grad, torch.Grad, r)
-			assert.Less(t, act, torch.Act, r)
-		}
-	})
+	onEachGPU(t, func(t *testing.T, d *gpu) { lmtest.CheckBF16(t, on(d, lm.BF16)) })
 }
 
 func TestRecomputingLayersChangesNoFeature(t *testing.T) {
@@ -103,14 +91,14 @@ func TestRoutedGradientsAndCompletionsAreTheCPUs(t *testing.T) {
 func TestOnlyLossesAndPooledFeaturesLeaveTheCard(t *testing.T) {
 	m := newMachine(t)
 	d := openStandIn(t, m)
-	before := m.Downloaded()
+	m.TakeCounts()
 
 	features := readFeatures(t, qwen3, on(d, lm.BF16), 2)
 
 	// Each feature comes with the adapter's three other blocks, and each scored token with its log-probability.
 	const blocks, mostTokens = 4, 100
 	values := 2 * (blocks*(len(features.Grad[0])+len(features.Act[0])) + mostTokens)
-	assert.LessOrEqual(t, m.Downloaded()-before, 4*values)
+	assert.LessOrEqual(t, m.TakeCounts().Bytes("download"), 4*values)
 }
 
 func TestAModelThatRanOutOfMemoryRunsOnceThereIsRoom(t *testing.T) {

@@ -16,29 +16,23 @@ import (
 
 // These tests need NVRTC, but no GPU. .ci/cuda installs it.
 
-func eachVersion(t *testing.T, test func(t *testing.T, version int)) {
+func eachCompiler(t *testing.T, test func(t *testing.T, compiler *nvidia.Compiler)) {
 	t.Parallel()
 	for _, version := range []int{12, 13} {
 		t.Run(fmt.Sprint("cuda", version), func(t *testing.T) {
 			t.Parallel()
-			test(t, version)
+			compiler, err := nvidia.OpenCompiler(nvidia.DefaultSearch().Toolkit, version)
+			if errors.Is(err, nvidia.ErrAbsent) {
+				t.Skip(err)
+			}
+			require.NoError(t, err)
+			test(t, compiler)
 		})
 	}
 }
 
-func realCompiler(t *testing.T, version int) *nvidia.Compiler {
-	t.Helper()
-	compiler, err := nvidia.OpenCompiler(nvidia.DefaultSearch().Toolkit, version)
-	if errors.Is(err, nvidia.ErrAbsent) {
-		t.Skip(err)
-	}
-	require.NoError(t, err)
-	return compiler
-}
-
 func TestNVRTCCompilesEveryKernel(t *testing.T) {
-	eachVersion(t, func(t *testing.T, version int) {
-		compiler := realCompiler(t, version)
+	eachCompiler(t, func(t *testing.T, compiler *nvidia.Compiler) {
 		const unknown = 990
 		for capability, want := range map[int]string{80: "\x7fELF", 90: "\x7fELF", unknown: ".target sm_"} {
 			// A kernel that spills, or copies its table, would be right but slow.
@@ -54,8 +48,8 @@ func TestNVRTCCompilesEveryKernel(t *testing.T) {
 }
 
 func TestACompilersComplaintIsInTheError(t *testing.T) {
-	eachVersion(t, func(t *testing.T, version int) {
-		_, err := realCompiler(t, version).Compile("__global__ void k() { typo(); }", 80)
+	eachCompiler(t, func(t *testing.T, compiler *nvidia.Compiler) {
+		_, err := compiler.Compile("__global__ void k() { typo(); }", 80)
 		require.ErrorContains(t, err, `identifier "typo" is undefined`)
 	})
 }

@@ -72,12 +72,9 @@ func TestAStepUploadsNoFactorsAndDownloadsThemOnce(t *testing.T) {
 
 	require.NoError(t, step())
 
-	moved := map[string]float64{}
-	for _, tally := range m.TakeCounts().Tallies {
-		moved[tally.Name] = tally.Bytes
-	}
-	assert.InEpsilon(t, size, moved["download"], 0.05)
-	assert.Less(t, moved["upload"], float64(size)/2, "only the kernels' lists")
+	counts := m.TakeCounts()
+	assert.InEpsilon(t, size, counts.Bytes("download"), 0.05)
+	assert.Less(t, counts.Bytes("upload"), size/2, "only the kernels' lists")
 }
 
 func TestAStateThatWasLostWithTheCardCannotBeSaved(t *testing.T) {
@@ -104,11 +101,5 @@ func TestOnlyTheTokensLeaveTheCardInGeneration(t *testing.T) {
 	_, err := model.With(nil).GenerateTokens(t.Context(), [][]int{{5, 6, 7}, {8, 9}}, lm.GenerateOptions{MaxNewTokens: 4, Temperature: 1})
 
 	require.NoError(t, err)
-	for _, tally := range m.TakeCounts().Tallies {
-		if tally.Name == "download" {
-			assert.InDelta(t, 2*4*4, tally.Bytes, 0)
-			return
-		}
-	}
-	t.Fatal("nothing was downloaded")
+	assert.Equal(t, 2*4*4, m.TakeCounts().Bytes("download"))
 }

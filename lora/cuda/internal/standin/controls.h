@@ -16,7 +16,6 @@ typedef struct {
 	Counts counts;
 	int armed, counting, driverVersion, capability;
 	long long memory, used; // bytes
-	long long downloaded;   // bytes, so far
 	int objects;            // contexts, modules, handles, programs and allocations that are live
 	char failing[64];       // a function that returns an error
 	char spoiled[64];       // a kernel that does nothing, or "gemm" for products in TF32

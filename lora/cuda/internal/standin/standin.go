@@ -131,6 +131,16 @@ type Counts struct {
 	Waits, Seconds float64
 }
 
+// Bytes returns those of the tally with this name.
+func (c Counts) Bytes(name string) int {
+	for _, t := range c.Tallies {
+		if t.Name == name {
+			return int(t.Bytes)
+		}
+	}
+	return 0
+}
+
 // CountOnly makes the card compute nothing from now on, so that it can take a
 // model of any size. Downloads give zeros. Nothing allocated before may be used after.
 func (m *Machine) CountOnly() { m.controls.counting = 1 }
@@ -153,9 +163,6 @@ func (m *Machine) Used() int64 { return int64(m.controls.used) }
 
 // Objects counts the allocations, contexts and handles that are live.
 func (m *Machine) Objects() int { return int(m.controls.objects) }
-
-// Downloaded counts the bytes that have left the card.
-func (m *Machine) Downloaded() int { return int(m.controls.downloaded) }
 
 // Violation returns and forgets the first rule that was broken, if any.
 func (m *Machine) Violation() string {

@@ -143,7 +143,6 @@ CUresult cuMemcpyDtoH_v2(void *dst, CUdeviceptr src, size_t size) {
 	countTransfer("download", size, true);
 	if (controls.counting) memset(dst, 0, size);
 	else memcpy(dst, (void *)src, size);
-	controls.downloaded += size;
 	return CUDA_SUCCESS;
 }
 
