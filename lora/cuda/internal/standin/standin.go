@@ -132,13 +132,13 @@ type Counts struct {
 }
 
 // Bytes returns those of the tally with this name.
-func (c Counts) Bytes(name string) int {
+func (c Counts) Bytes(name string) (bytes int) {
 	for _, t := range c.Tallies {
 		if t.Name == name {
-			return int(t.Bytes)
+			bytes += int(t.Bytes)
 		}
 	}
-	return 0
+	return bytes
 }
 
 // CountOnly makes the card compute nothing from now on, so that it can take a
