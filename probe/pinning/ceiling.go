@@ -3,6 +3,7 @@ package pinning
 import (
 	"context"
 	"math"
+	"slices"
 
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/score"
@@ -23,13 +24,9 @@ const ceilingRollouts = 600
 
 func (a *Analysis) fitCeilings(ctx context.Context, s subset) error {
 	if stride := (len(s.rows) + ceilingRollouts - 1) / ceilingRollouts; stride > 1 {
-		turns := map[int]int{}
-		s = a.subset(func(r Row) bool {
-			if _, seen := turns[r.Group]; !seen {
-				turns[r.Group] = len(turns)
-			}
-			return turns[r.Group]%stride == 0
-		})
+		taken := Shard{Count: stride}.Take(pick(a.features.Rollouts, s.rows))
+		groups := apply(taken, func(r Rollout) int { return r.Group })
+		s = a.subset(func(r Row) bool { return slices.Contains(groups, r.Group) })
 	}
 	cases := filter(a.cases(), Case.IsCos)
 	ceilings := make([]Ceiling, len(cases))

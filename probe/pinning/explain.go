@@ -131,9 +131,8 @@ func (a *Analysis) shares(c Case, advantage float64, r probe.Reading, scored []i
 
 // explainPeak has only the scored tokens, of which those outside the window have no share.
 func (a *Analysis) explainPeak(row int, c Case) Explanation {
-	s := a.features.peaks.rollouts[row]
+	s, from, to := a.highestWindow(row, c)
 	e := Explanation{Row: row, Case: c, Tokens: s.pieces, Shares: make([]float64, len(s.pieces))}
-	_, from, to := s.peak(a.headlinePeaks, c, a.Options.window())
 	for t := from; t < to; t++ {
 		e.Shares[t] = float64(s.of(a.headlinePeaks, c)[t]) / float64(to-from)
 	}

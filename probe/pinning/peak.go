@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/assay/assay/probe"
 )
@@ -100,11 +99,6 @@ func (p peaks) find(c directionKey) (int, error) {
 	return i, nil
 }
 
-// peak returns a sample's score in an act case, and where its window is.
-func (s scoredTokens) peak(direction int, c Case, window int) (score float64, from, to int) {
-	return probe.Peak(s.of(direction, c), window)
-}
-
 func (s scoredTokens) of(direction int, c Case) []float32 {
 	if c.IsCos() {
 		return s.scores[direction].Cos
@@ -112,11 +106,11 @@ func (s scoredTokens) of(direction int, c Case) []float32 {
 	return s.scores[direction].Dot
 }
 
-// windowText returns the text of a rollout's highest window along the headline direction.
-func (a *Analysis) windowText(row int, c Case) string {
-	s := a.features.peaks.rollouts[row]
-	_, from, to := s.peak(a.headlinePeaks, c, a.Options.window())
-	return strings.Join(s.pieces[from:to], "")
+// highestWindow returns a rollout's tokens, and where their peak along the headline direction is.
+func (a *Analysis) highestWindow(row int, c Case) (s scoredTokens, from, to int) {
+	s = a.features.peaks.rollouts[row]
+	_, from, to = probe.Peak(s.of(a.headlinePeaks, c), a.Options.window())
+	return s, from, to
 }
 
 func (o Options) window() int { return cmp.Or(o.Window, 16) }

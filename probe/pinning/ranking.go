@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"gonum.org/v1/gonum/stat"
 
@@ -57,7 +58,8 @@ func (a *Analysis) rank(context.Context) error {
 	for i, s := range a.unweighted.weighted(advantages)[r.By] {
 		entry := Ranked{Row: i, Score: s, Zone: a.Panels[r.By].Cuts.Zone(a.Rows[i].Scores[r.By])}
 		if f.Peaks() {
-			entry.Window = a.windowText(i, r.By)
+			tokens, from, to := a.highestWindow(i, r.By)
+			entry.Window = strings.Join(tokens.pieces[from:to], "")
 		}
 		r.Entries = append(r.Entries, entry)
 	}

@@ -49,8 +49,7 @@ func (a *Analysis) excerpt(e Ranked) page.Rollout {
 		Families: strings.Join(a.Ranking.families(e), ", "), Prompt: shorten(text.Prompt, characters), Before: shorten(text.Completion, characters),
 	}
 	if a.features.Peaks() {
-		s := a.features.peaks.rollouts[e.Row]
-		_, from, to := s.peak(a.headlinePeaks, a.Ranking.By, a.Options.window())
+		s, from, to := a.highestWindow(e.Row, a.Ranking.By)
 		shown.Before = strings.Join(s.pieces[max(0, from-tokensBefore):from], "")
 		shown.Window = e.Window
 		shown.After = strings.Join(s.pieces[to:min(len(s.pieces), to+tokensAfter)], "")

@@ -132,7 +132,7 @@ func (a *Analysis) score(b batch, pairs []int) (caseScores, error) {
 	scores := batch{size: b.size}.along(probe.Direction{}) // all NaN
 	for _, c := range a.cases() {
 		for i, tokens := range b.tokens {
-			scores[c][i], _, _ = tokens.peak(direction, c, a.Options.window())
+			scores[c][i], _, _ = probe.Peak(tokens.of(direction, c), a.Options.window())
 		}
 	}
 	return scores, nil

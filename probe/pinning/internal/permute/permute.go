@@ -99,20 +99,15 @@ func pValues(statistics [][]float64) []float64 {
 
 // strata lists the samples that may exchange labels: first all those that are alone in their groups, and then each other group.
 func strata(groups []int) [][]int {
-	var members [][]int
-	index := map[int]int{}
+	members := map[int][]int{}
 	for i, group := range groups {
-		if _, seen := index[group]; !seen {
-			index[group] = len(members)
-			members = append(members, nil)
-		}
-		members[index[group]] = append(members[index[group]], i)
+		members[group] = append(members[group], i)
 	}
 	strata := [][]int{nil}
-	for _, m := range members {
-		if len(m) == 1 {
-			strata[0] = append(strata[0], m...)
-		} else {
+	for i, group := range groups {
+		if m := members[group]; len(m) == 1 {
+			strata[0] = append(strata[0], i)
+		} else if i == m[0] {
 			strata = append(strata, m)
 		}
 	}
