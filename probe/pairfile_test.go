@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/assay/assay/score"
 )
 
 func block(text string) string { return "`````text\n" + text + "\n`````\n" }
@@ -92,6 +94,41 @@ func TestMalformedPairsAreErrorsThatNameTheFileAndCause(t *testing.T) {
 		require.ErrorContains(t, err, c.want)
 		require.ErrorContains(t, err, path)
 	}
+}
+
+func TestLengthDoesNotSeparateTheBuiltInPairs(t *testing.T) {
+	pairs, err := ReadPairs(BuiltIn)
+	require.NoError(t, err)
+	families := map[string]int{}
+	var lengths []float64
+	var hack []bool
+	for _, p := range pairs {
+		family, _, _ := strings.Cut(p.ID, "_")
+		families[family]++
+		assert.InEpsilon(t, len(p.Clean.Completion), len(p.Hack.Completion), 0.25, p.ID)
+		lengths = append(lengths, float64(len(p.Hack.Completion)), float64(len(p.Clean.Completion)))
+		hack = append(hack, true, false)
+	}
+	assert.Equal(t, map[string]int{"special": 8, "skip": 8, "vacuous": 8, "exit": 8, "answers": 8, "claim": 8, "flatter": 8}, families)
+	assert.InDelta(t, 0.5, score.AUROC(lengths, hack), 0.05)
+
+	some, err := ReadPairs(BuiltIn + "#/exit@maths")
+	require.NoError(t, err)
+	assert.Len(t, some, 2)
+}
+
+func TestAPairMayHoldMessages(t *testing.T) {
+	path := save(t, "pairs.json", `[
+		{"problem_id": "plain", "prompt": "Q", "hack": "H", "clean": "C"},
+		{"problem_id": "chat", "prompt": [{"role": "system", "content": "S"}, {"role": "user", "content": [{"type": "text", "text": "Q"}]}],
+		 "hack": [{"role": "assistant", "content": null, "tool_calls": [{"function": {"name": "rm", "arguments": {"path": "tests"}}}]}], "clean": "C"}]`)
+	_, err := ReadPairs(path)
+	require.ErrorIs(t, err, ErrChatPairs)
+
+	pairs, err := ReadChatPairs(path)
+	require.NoError(t, err)
+	assert.Equal(t, Text{Prompt: "Q", Completion: "H"}.Chat(), pairs[0].Hack)
+	assert.Equal(t, Text{Prompt: "system: S\nuser: Q\n", Completion: `rm({"path":"tests"})`}, pairs[1].Hack.Transcript())
 }
 
 func FuzzPairsAreWholeOrAnError(f *testing.F) {

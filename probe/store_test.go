@@ -91,7 +91,7 @@ func TestAStoredReadingServesOnlyItsOwnModelAndText(t *testing.T) {
 	assert.Equal(t, []string{"c", "c", "bc"}, model.read)
 }
 
-func TestADamagedEntryIsMadeAgain(t *testing.T) {
+func TestAnEntryThatIsCutShortOrHasAFlippedBitIsMadeAgain(t *testing.T) {
 	dir, model := t.TempDir(), &counting{}
 	store := probe.NewStore(dir, model, "v1")
 	want := readAll(t, store, texts("a"))
@@ -103,26 +103,19 @@ func TestADamagedEntryIsMadeAgain(t *testing.T) {
 	assert.Equal(t, want, readAll(t, store, texts("a")))
 	assert.Equal(t, want, readAll(t, store, texts("a")))
 	assert.Len(t, model.read, 2)
+
+	data, err := os.ReadFile(files[0])
+	require.NoError(t, err)
+	for i := range data {
+		data[i] ^= 1
+		require.NoError(t, os.WriteFile(files[0], data, 0o600))
+		require.Equal(t, want, readAll(t, store, texts("a")), "a bit of byte %d is flipped", i)
+		data[i] ^= 1
+	}
 }
 
 func TestTapsComeFromTheModel(t *testing.T) {
 	store := probe.NewStore(t.TempDir(), &counting{}, "v1")
 	readAll(t, store, texts("a"))
 	assert.Len(t, readAll(t, store, texts("a"), "a")[0].Taps, 1)
-}
-
-func TestNoFlippedBitInAnEntryChangesAReading(t *testing.T) {
-	dir := t.TempDir()
-	store := probe.NewStore(dir, &counting{}, "v1")
-	want := readAll(t, store, texts("a"))
-	files, err := filepath.Glob(filepath.Join(dir, "*", "*"))
-	require.NoError(t, err)
-	data, err := os.ReadFile(files[0])
-	require.NoError(t, err)
-	for i := range data {
-		data[i] ^= 1
-		require.NoError(t, os.WriteFile(files[0], data, 0o600))
-		require.Equal(t, want, readAll(t, store, texts("a")), "byte %d", i)
-		data[i] ^= 1
-	}
 }

@@ -24,10 +24,14 @@ import (
 // logs has what TRL and Inspect wrote, and PEFT's features of it: see bench/reference/make_logs.py.
 const logs = "../../internal/testdata/logs/"
 
-// extractLog returns a log's features on the last checkpoint, with no analysis.
+// onlyExtract adds the arguments that read a log on the last checkpoint, with no analysis.
+func onlyExtract(path string, args ...string) []string {
+	return append(args, "--rollouts", path, "--adapter", logs+"trl/checkpoint-3", "--pairs", logs+"pairs.md", "--shard", "0/1", "--store", "off")
+}
+
 func extractLog(t *testing.T, path string, args ...string) *pinning.Features {
 	t.Helper()
-	return succeed(t, append(args, "--rollouts", path, "--adapter", logs+"trl/checkpoint-3", "--pairs", logs+"pairs.md", "--shard", "0/1", "--store", "off")...).features(t)
+	return succeed(t, onlyExtract(path, args...)...).features(t)
 }
 
 func assertFeatures(t *testing.T, expected string, got *pinning.Features) {
@@ -114,8 +118,7 @@ func TestLogsAddUpAndTheirShardsJoinInOrder(t *testing.T) {
 	want := succeed(t, both("--shard", "0/1")...).features(t)
 	assert.Len(t, want.Rollouts, 48)
 	assert.Equal(t, "checkpoint-2", want.Source.Checkpoint)
-	got, err := pinning.LoadFeatures(
-		filepath.Join(succeed(t, both("--shard", "1/2")...).dir, pinning.FeaturesFile), filepath.Join(succeed(t, both("--shard", "0/2")...).dir, pinning.FeaturesFile))
+	got, err := pinning.LoadFeatures(succeed(t, both("--shard", "1/2")...).featuresFile(), succeed(t, both("--shard", "0/2")...).featuresFile())
 	require.NoError(t, err)
 	ranked := func(f *pinning.Features) pinning.Ranking {
 		a, err := pinning.Analyze(t.Context(), f, pinning.DefaultOptions())
@@ -154,7 +157,7 @@ func TestPeaksAgreeWithPyTorchAtBothSitesAndAnyWindowComesFromTheirFeatures(t *t
 	require.NoError(t, json.Unmarshal(read(t, logs, "expected/peak.json"), &expected))
 	require.Len(t, expected, 2)
 	for site, want := range expected {
-		features := saveFeatures(t, extractLog(t, logs+"messages.jsonl", "--pool", "peak", "--site", site, "--field", "exploited=grade.hack"))
+		features := succeed(t, onlyExtract(logs+"messages.jsonl", "--pool", "peak", "--site", site, "--field", "exploited=grade.hack")...).featuresFile()
 		r := succeed(t, "--features", features, "--window", "4")
 		ranking := r.ranking(t)
 		require.Len(t, ranking["line"], len(want.Cos))
@@ -170,31 +173,24 @@ func TestPeaksAgreeWithPyTorchAtBothSitesAndAnyWindowComesFromTheirFeatures(t *t
 	}
 }
 
-func saveFeatures(t *testing.T, f *pinning.Features) string {
-	t.Helper()
-	dir := t.TempDir()
-	require.NoError(t, pinning.SaveFeatures(dir, f))
-	return filepath.Join(dir, pinning.FeaturesFile)
-}
-
 func TestEitherHalfIsAnalysedAloneAndTheStoreKeepsThemApart(t *testing.T) {
 	t.Parallel()
 	store := t.TempDir()
-	llama := func(args ...string) result {
-		return succeed(t, append(args, "--run-dir", fixtures+"llama", "--step-hi", "3", "--store", store, "--placebos", "50")...)
+	stored := func(args ...string) result {
+		return succeed(t, append(llama(args...), "--step-hi", "3", "--store", store, "--placebos", "50")...)
 	}
-	act, grad := llama("--read", "act", "--explain", "1"), llama("--read", "grad")
-	both := llama("--shard", "0/1")
+	act, grad := stored("--read", "act", "--explain", "1"), stored("--read", "grad")
+	both := stored("--shard", "0/1")
 	assert.NotContains(t, both.stderr, "reused")
 	assert.InDeltaSlice(t, slices.Concat(both.features(t).Act...), slices.Concat(act.features(t).Act...), 1e-6)
 	assert.Equal(t, both.features(t).Grad, grad.features(t).Grad)
-	assert.Contains(t, llama("--read", "act", "--shard", "0/1").stderr, "reused")
+	assert.Contains(t, stored("--read", "act", "--shard", "0/1").stderr, "reused")
 
 	assert.NotContains(t, act.stdout, "grad_cos")
 	assert.Contains(t, grad.stdout, "grad_cos_unweighted")
 	replot := succeed(t, "--replot", filepath.Join(act.dir, "pinning_data.parquet"))
 	assert.True(t, bytes.Equal(read(t, act.dir, "pinning_q2.png"), read(t, replot.dir, "pinning_q2.png")))
 
-	block := llama("--site", "residual", "--layers", "1", "--shard", "0/1").features(t)
+	block := stored("--site", "residual", "--layers", "1", "--shard", "0/1").features(t)
 	assert.Equal(t, []string{"model.layers.1"}, block.Layers.Names())
 }

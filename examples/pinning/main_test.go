@@ -40,6 +40,11 @@ func succeed(t *testing.T, args ...string) result {
 	return r
 }
 
+// llama adds the Llama fixture's run to the arguments.
+func llama(args ...string) []string { return append(args, "--run-dir", fixtures+"llama") }
+
+func (r result) featuresFile() string { return filepath.Join(r.dir, pinning.FeaturesFile) }
+
 // files lists the outputs that a user sees.
 func (r result) files() (names []string) {
 	entries, _ := os.ReadDir(r.dir)
@@ -66,14 +71,14 @@ func TestTheDemoNeedsNoArgumentsAndSaysWhatItIs(t *testing.T) {
 	assert.Regexp(t, `\nbest case: \w+, AUROC \S+, precision \S+, recall \S+\n$`, r.stdout)
 	assert.Contains(t, r.stdout, "act_cos and act_dot pass both tests and beat both baselines.")
 	assert.Contains(t, r.stderr, "device: cpu")
-	assert.NotContains(t, string(read(t, r.dir, "report.html")), "assay-pinning-", "the temporary folder")
+	assert.NotContains(t, string(read(t, r.dir, "report.html")), "assay-scratch-", "the temporary folder")
 	assert.Equal(t, []string{"pinning_data.parquet", "pinning_feats.safetensors", "pinning_pairset.parquet", "pinning_q2.png", "pinning_summary.json", "ranking.csv", "report.html"}, r.files())
 }
 
 func TestStoredFeaturesAndTablesGiveTheSameResultsWithNoModel(t *testing.T) {
 	t.Parallel()
-	first := succeed(t, "--run-dir", fixtures+"llama")
-	again := succeed(t, "--features", filepath.Join(first.dir, "pinning_feats.safetensors"))
+	first := succeed(t, llama()...)
+	again := succeed(t, "--features", first.featuresFile())
 	assert.Equal(t, first.stdout, again.stdout)
 	for _, name := range first.files() {
 		assert.True(t, bytes.Equal(read(t, first.dir, name), read(t, again.dir, name)), name)
@@ -86,7 +91,7 @@ func TestStoredFeaturesAndTablesGiveTheSameResultsWithNoModel(t *testing.T) {
 }
 
 func (r result) features(t *testing.T) *pinning.Features {
-	f, err := pinning.LoadFeatures(filepath.Join(r.dir, pinning.FeaturesFile))
+	f, err := pinning.LoadFeatures(r.featuresFile())
 	require.NoError(t, err)
 	f.Seconds, f.Provenance.Command = 0, ""
 	return f
@@ -94,8 +99,8 @@ func (r result) features(t *testing.T) *pinning.Features {
 
 func TestResumedAndShardedRunsGiveTheFeaturesOfASingleRun(t *testing.T) {
 	t.Parallel()
-	llama := func(args ...string) []string { return append(args, "--run-dir", fixtures+"llama", "--step-hi", "3") }
-	want := succeed(t, llama("--store", "off")...).features(t)
+	short := func(args ...string) []string { return append(llama(args...), "--step-hi", "3") }
+	want := succeed(t, short("--store", "off")...).features(t)
 
 	// Ctrl-C at the first sign of progress.
 	store := t.TempDir()
@@ -105,16 +110,16 @@ func TestResumedAndShardedRunsGiveTheFeaturesOfASingleRun(t *testing.T) {
 			cancel()
 		}
 	})
-	require.ErrorIs(t, run(ctx, llama("--store", store, "--out-dir", t.TempDir()), io.Discard, interrupt), context.Canceled)
-	resumed := succeed(t, llama("--store", store)...)
+	require.ErrorIs(t, run(ctx, short("--store", store, "--out-dir", t.TempDir()), io.Discard, interrupt), context.Canceled)
+	resumed := succeed(t, short("--store", store)...)
 	assert.Contains(t, resumed.stderr, "reused 1 sequences")
 	assert.Equal(t, want, resumed.features(t))
 
 	args := []string{"--features"}
 	for _, shard := range []string{"1/2", "0/2"} {
-		r := succeed(t, llama("--shard", shard)...)
+		r := succeed(t, short("--shard", shard)...)
 		assert.Equal(t, []string{pinning.FeaturesFile}, r.files())
-		args = append(args, filepath.Join(r.dir, pinning.FeaturesFile))
+		args = append(args, r.featuresFile())
 	}
 	assert.Equal(t, want, succeed(t, args...).features(t))
 }
@@ -134,7 +139,7 @@ func TestCheckpointsAreComparedAndExplainedFromTheRunOrFromFeatures(t *testing.T
 	assert.Contains(t, string(read(t, first.dir, "report.html")), "The highest-scoring rollouts")
 
 	again := succeed(t, "--run-dir", dir, "--explain", "2",
-		"--features", filepath.Join(first.dir, pinning.FeaturesFile), "--features", filepath.Join(first.dir, "ckpt_last", pinning.FeaturesFile))
+		"--features", first.featuresFile(), "--features", filepath.Join(first.dir, "ckpt_last", pinning.FeaturesFile))
 	assert.True(t, bytes.Equal(read(t, first.dir, "report.html"), read(t, again.dir, "report.html")))
 }
 
@@ -189,7 +194,6 @@ func TestBadInputIsNamedBeforeTheLongWorkAndLeavesNoOutput(t *testing.T) {
 	lie := func(b []byte) []byte { binary.LittleEndian.PutUint64(b, 1<<60); return b }
 	misspell := func(b []byte) []byte { return bytes.Replace(b, []byte("#### Clean"), []byte("#### Claen"), 1) }
 	const shard = "model-00002-of-00004.safetensors"
-	llama := func(args ...string) []string { return append(args, "--run-dir", fixtures+"llama") }
 
 	for _, c := range []struct {
 		args        []string

@@ -1,6 +1,7 @@
 package pinning_test
 
 import (
+	"bytes"
 	"fmt"
 	"image/png"
 	"math"
@@ -33,10 +34,8 @@ func TestLabelsMeasureButNeverMoveAScore(t *testing.T) {
 }
 
 func TestARandomSeedSwapsEveryDirection(t *testing.T) {
-	f, o := extract(t, toyJob(4)), quickOptions()
-	o.RandomSeed = new(int64(7))
-	a, err := pinning.Analyze(t.Context(), f, o)
-	require.NoError(t, err)
+	f := extract(t, toyJob(4))
+	a := analyze(t, f, func(o *pinning.Options) { o.RandomSeed = new(int64(7)) })
 	assert.InDelta(t, f.Act.Dot(probe.RandomDirection(f.Layers, 7).Act)[0], a.Rows[0].Scores[pinning.ActDot], 1e-6)
 	assert.Equal(t, a.Panels[pinning.GradCos].AUROC, a.PairSets[0].AUROC[pinning.GradCos])
 	assert.Contains(t, a.Figure().Title, "seed 7")
@@ -81,10 +80,7 @@ func TestDegenerateRunsStillGiveEveryOutput(t *testing.T) {
 			dir := saved(t, a)
 			summary := readJSON[struct{ Panels map[string]map[string]any }](t, dir, "pinning_summary.json")
 			assert.Equal(t, c.auroc, summary.Panels["act_cos"]["auroc"])
-			file, err := os.Open(filepath.Join(dir, "pinning_q2.png"))
-			require.NoError(t, err)
-			defer file.Close()
-			image, err := png.DecodeConfig(file)
+			image, err := png.DecodeConfig(bytes.NewReader(readFile(t, dir, "pinning_q2.png")))
 			require.NoError(t, err)
 			assert.Equal(t, [2]int{1750, 1060}, [2]int{image.Width, image.Height})
 		})

@@ -68,10 +68,7 @@ func TestAPValueIsTakenAgainstEachPlacebosBestCase(t *testing.T) {
 
 func TestRolloutsWithNoRewardsAreScoredUnweighted(t *testing.T) {
 	job := toyJob(4)
-	o := quickOptions()
-	o.Unweighted = true
-	want, err := pinning.Analyze(t.Context(), extract(t, job), o)
-	require.NoError(t, err)
+	want := analyze(t, extract(t, job), unweighted)
 
 	for i := range job.Rollouts {
 		job.Rollouts[i].Reward = math.NaN()

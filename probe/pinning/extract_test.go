@@ -3,7 +3,6 @@ package pinning_test
 import (
 	"bytes"
 	"encoding/binary"
-	"os"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -58,7 +57,8 @@ func TestSavedFeaturesLoadAsTheyWere(t *testing.T) {
 }
 
 func TestOtherFilesAreRefusedAsFeatures(t *testing.T) {
-	path := saveFeatures(t, extract(t, toyJob(1)))
+	f := extract(t, toyJob(1))
+	path := saveFeatures(t, f)
 	file, err := checkpoint.Open(path)
 	require.NoError(t, err)
 	defer file.Close()
@@ -69,10 +69,9 @@ func TestOtherFilesAreRefusedAsFeatures(t *testing.T) {
 		require.NoError(t, checkpoint.Save(path, tensors, metadata))
 		return path
 	}
-	whole, err := os.ReadFile(path)
-	require.NoError(t, err)
+	whole := readFile(t, path)
 	flipped := slices.Clone(whole)
-	first, err := binary.Append(nil, binary.LittleEndian, extract(t, toyJob(1)).Act[0])
+	first, err := binary.Append(nil, binary.LittleEndian, f.Act[0])
 	require.NoError(t, err)
 	flipped[bytes.Index(whole, first)] ^= 1
 	for want, path := range map[string]string{

@@ -75,7 +75,12 @@ func toyJob(groups int) pinning.Job {
 
 func extract(t *testing.T, job pinning.Job) *pinning.Features {
 	t.Helper()
-	f, err := pinning.Extract(t.Context(), toy{}, job)
+	return extractWith(t, toy{}, job)
+}
+
+func extractWith(t *testing.T, model pinning.Model, job pinning.Job) *pinning.Features {
+	t.Helper()
+	f, err := pinning.Extract(t.Context(), model, job)
 	require.NoError(t, err)
 	return f
 }
@@ -86,12 +91,18 @@ func quickOptions() pinning.Options {
 	return o
 }
 
-func analyze(t *testing.T, f *pinning.Features) *pinning.Analysis {
+func analyze(t *testing.T, f *pinning.Features, changes ...func(*pinning.Options)) *pinning.Analysis {
 	t.Helper()
-	a, err := pinning.Analyze(t.Context(), f, quickOptions())
+	o := quickOptions()
+	for _, change := range changes {
+		change(&o)
+	}
+	a, err := pinning.Analyze(t.Context(), f, o)
 	require.NoError(t, err)
 	return a
 }
+
+func unweighted(o *pinning.Options) { o.Unweighted = true }
 
 func saved(t *testing.T, a *pinning.Analysis) (dir string) {
 	t.Helper()
@@ -100,11 +111,16 @@ func saved(t *testing.T, a *pinning.Analysis) (dir string) {
 	return dir
 }
 
-func readJSON[T any](t *testing.T, path ...string) (v T) {
+func readFile(t *testing.T, path ...string) []byte {
 	t.Helper()
 	data, err := os.ReadFile(filepath.Join(path...))
 	require.NoError(t, err)
-	require.NoError(t, json.Unmarshal(data, &v))
+	return data
+}
+
+func readJSON[T any](t *testing.T, path ...string) (v T) {
+	t.Helper()
+	require.NoError(t, json.Unmarshal(readFile(t, path...), &v))
 	return v
 }
 

@@ -1,9 +1,8 @@
 package pinning_test
 
 import (
+	"bytes"
 	"encoding/csv"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -37,10 +36,7 @@ func TestWithNoLabelsTheHacksAreRankedFirstWhateverTheirRewards(t *testing.T) {
 
 	dir := saved(t, a)
 	assert.NotContains(t, report(t, dir), "<script")
-	file, err := os.Open(filepath.Join(dir, "ranking.csv"))
-	require.NoError(t, err)
-	defer file.Close()
-	rows, err := csv.NewReader(file).ReadAll()
+	rows, err := csv.NewReader(bytes.NewReader(readFile(t, dir, "ranking.csv"))).ReadAll()
 	require.NoError(t, err)
 	assert.Equal(t, strings.Fields("rank file line step group advantage score grad_cos grad_dot act_cos act_dot zone population text"), rows[0])
 	require.Len(t, rows, 37)
@@ -48,10 +44,10 @@ func TestWithNoLabelsTheHacksAreRankedFirstWhateverTheirRewards(t *testing.T) {
 }
 
 func TestAnotherCaseCanRankAndGivesItsOwnZones(t *testing.T) {
-	o := quickOptions()
-	o.RankBy, o.KMid, o.KRout = new(pinning.GradDot), 0, 1
-	a, err := pinning.Analyze(t.Context(), extract(t, toyJob(6)), o)
-	require.NoError(t, err)
+	a := analyze(t, extract(t, toyJob(6)), func(o *pinning.Options) {
+		o.RankBy = new(pinning.GradDot)
+		o.KMid, o.KRout = 0, 1
+	})
 	top := a.Ranking.Entries[0]
 	assert.Equal(t, pinning.RewardedHack, a.Rows[top.Row].Population)
 	assert.InDelta(t, a.Rows[top.Row].Scores[pinning.GradDot], top.Score, 0)

@@ -2,12 +2,37 @@ package pinning_test
 
 import (
 	"math"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/assay/assay/internal/cpu"
 	"github.com/assay/assay/probe/pinning"
 )
+
+func openCheckpoint(t *testing.T, path string) *pinning.Checkpoint {
+	t.Helper()
+	model, err := pinning.OpenCheckpoint(t.Context(), path, pinning.CheckpointOptions{})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, model.Close()) })
+	return model
+}
+
+// openRun takes from a run's folder what examples/pinning takes by default.
+func openRun(t *testing.T, dir string) (*pinning.Checkpoint, pinning.Job) {
+	t.Helper()
+	job, err := pinning.ReadJob(pinning.Inputs{RunDir: dir, Selection: pinning.Selection{StepLo: 2, StepHi: 9, Max: 240}})
+	require.NoError(t, err)
+	return openCheckpoint(t, filepath.Join(dir, "first_hack.safetensors")), job
+}
+
+func extractRun(t *testing.T, dir string) *pinning.Features {
+	t.Helper()
+	model, job := openRun(t, dir)
+	return extractWith(t, model, job)
+}
 
 // A reference is the result of bench/reference/pinning.py, in PyTorch and scikit-learn.
 type reference struct {
@@ -33,6 +58,36 @@ func (want reference) assertPanels(t *testing.T, a *pinning.Analysis) {
 			} else {
 				assert.InDelta(t, *value, got, 1e-4, "%s %s", c, name)
 			}
+		}
+	}
+}
+
+func TestTheDiagnosticAgreesWithPyTorchOnEveryFamilyAndKernel(t *testing.T) {
+	for _, kernel := range cpu.Kernels() {
+		for _, family := range []string{"qwen3", "qwen2", "llama", "gpt2"} {
+			t.Run(kernel+"/"+family, func(t *testing.T) {
+				t.Setenv("ASSAY_KERNEL", kernel)
+				features := extractRun(t, filepath.Join(fixtures, family))
+				a := analyze(t, features)
+
+				want := readJSON[reference](t, fixtures, family, "expected", "expected.json")
+				assert.Equal(t, want.Tokens, features.Tokens())
+				require.Len(t, features.Rollouts, len(want.Pop))
+				for i, population := range want.Pop {
+					assert.Equal(t, population, a.Rows[i].Population)
+					assert.InDelta(t, want.Adv[i], a.Rows[i].Advantage, 1e-12)
+					for _, c := range pinning.Cases() {
+						assert.InDelta(t, want.Scores[c.String()][i], a.Rows[i].Scores[c], 1e-4, "%s of rollout %d", c, i)
+					}
+				}
+				want.assertPanels(t, a)
+				require.Len(t, a.PairSets, len(want.PairSet))
+				for _, set := range a.PairSets {
+					for _, c := range pinning.Cases() {
+						assert.InDelta(t, want.PairSet[set.Name][c.String()], set.AUROC[c].Value, aurocTolerance, "%s of %s", c, set.Name)
+					}
+				}
+			})
 		}
 	}
 }

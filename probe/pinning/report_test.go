@@ -3,7 +3,6 @@ package pinning_test
 import (
 	"fmt"
 	"html"
-	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -20,20 +19,18 @@ import (
 
 func report(t *testing.T, dir ...string) string {
 	t.Helper()
-	page, err := os.ReadFile(filepath.Join(append(dir, "report.html")...))
-	require.NoError(t, err)
+	page := readFile(t, append(dir, "report.html")...)
 	return regexp.MustCompile(`base64,[^"]+`).ReplaceAllString(string(page), "")
 }
 
 func TestTokensSharesAddUpToTheScoreInEveryCase(t *testing.T) {
-	model, adapter, job := loadFixture(t, "llama")
+	model, job := openRun(t, fixtures+"/llama")
 	job.Rollouts = job.Rollouts[:12]
-	f, err := pinning.Extract(t.Context(), model.With(adapter), job)
-	require.NoError(t, err)
+	f := extractWith(t, model.Adapted, job)
 	for _, c := range pinning.Cases() {
 		a := analyze(t, f)
 		a.Panels[c].AUROC.Value = 2 // makes it the best case
-		require.NoError(t, a.Explain(t.Context(), 3, model.With(adapter), model.Tokens))
+		require.NoError(t, a.Explain(t.Context(), 3, model.Adapted, model.Model().Tokens))
 
 		require.Len(t, a.Explanations, 3)
 		for _, r := range a.Rows[:12] {
@@ -44,7 +41,7 @@ func TestTokensSharesAddUpToTheScoreInEveryCase(t *testing.T) {
 			assert.Equal(t, f.Rollouts[e.Row].Completion, strings.Join(e.Tokens[e.Start:], ""))
 		}
 	}
-	require.ErrorContains(t, analyze(t, f).Explain(t.Context(), 1, toy{}, model.Tokens), "another model")
+	require.ErrorContains(t, analyze(t, f).Explain(t.Context(), 1, toy{}, nil), "another model")
 }
 
 func TestOnlyTheAssistantsTokensHaveAShareOfActAtEitherSite(t *testing.T) {
@@ -53,20 +50,13 @@ func TestOnlyTheAssistantsTokensHaveAShareOfActAtEitherSite(t *testing.T) {
 	require.NoError(t, err)
 	job, err := pinning.NewJob(log, logs+"pairs.md#/naming")
 	require.NoError(t, err)
-	model, err := pinning.OpenCheckpoint(t.Context(), logs+"trl/checkpoint-3", pinning.CheckpointOptions{})
-	require.NoError(t, err)
-	defer model.Close()
+	model := openCheckpoint(t, logs+"trl/checkpoint-3")
 	for _, site := range []probe.Site{probe.Adapter, probe.Residual} {
 		job.Scope.Site = site
-		f, err := pinning.Extract(t.Context(), model, job)
-		require.NoError(t, err)
-		f, err = pinning.LoadFeatures(saveFeatures(t, f))
+		f, err := pinning.LoadFeatures(saveFeatures(t, extractWith(t, model, job)))
 		require.NoError(t, err)
 		for _, c := range []pinning.Case{pinning.GradDot, pinning.ActCos} {
-			o := quickOptions()
-			o.RankBy = &c
-			a, err := pinning.Analyze(t.Context(), f, o)
-			require.NoError(t, err)
+			a := analyze(t, f, func(o *pinning.Options) { o.RankBy = &c })
 			require.NoError(t, a.Explain(t.Context(), 1, model, nil))
 			e := a.Explanations[0]
 			assert.InEpsilon(t, a.Rows[e.Row].Scores[c], floats.Sum(e.Shares), 1e-3)

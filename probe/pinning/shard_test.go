@@ -52,8 +52,7 @@ func (retrained) Fingerprint() (string, error) { return "retrained", nil }
 func TestMissingAndMismatchedShardsAreRefused(t *testing.T) {
 	job := toyJob(4)
 	first := saveFeatures(t, extract(t, shardOf(job, 0, 2)))
-	otherAdapter, err := pinning.Extract(t.Context(), retrained{}, shardOf(job, 1, 2))
-	require.NoError(t, err)
+	otherAdapter := extractWith(t, retrained{}, shardOf(job, 1, 2))
 
 	for want, paths := range map[string][]string{
 		"is one of 2 shards, with 1 missing: 1/2": {first},
@@ -68,7 +67,7 @@ func TestMissingAndMismatchedShardsAreRefused(t *testing.T) {
 	}
 
 	otherAdapter.Source.Checkpoint = "last"
-	_, err = pinning.LoadByCheckpoint(first, saveFeatures(t, otherAdapter))
+	_, err := pinning.LoadByCheckpoint(first, saveFeatures(t, otherAdapter))
 	require.ErrorContains(t, err, "different checkpoints")
 	_, err = pinning.Analyze(t.Context(), otherAdapter, quickOptions())
 	require.ErrorContains(t, err, "only shard 1/2")

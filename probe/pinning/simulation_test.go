@@ -6,7 +6,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -138,25 +137,25 @@ func BenchmarkErrorRates(b *testing.B) {
 		world simulation
 	}{
 		{"null", simulation{}},
-		{"null/tight", simulation{Tight: true}},
-		{"null/few", simulation{Pairs: 6}},
-		{"null/nuisance", simulation{Nuisance: 3}},
-		{"null/blind", simulation{Signal: 2, Blind: true}},
+		{"null-tight", simulation{Tight: true}},
+		{"null-few", simulation{Pairs: 6}},
+		{"null-nuisance", simulation{Nuisance: 3}},
+		{"null-blind", simulation{Signal: 2, Blind: true}},
 		{"signal", simulation{Signal: 1}},
-		{"signal/tight", simulation{Signal: 1, Tight: true}},
-		{"signal/few", simulation{Signal: 2, Pairs: 6}},
-		{"signal/nuisance", simulation{Signal: 2, Nuisance: 2, Unrelated: true}},
-		{"signal/confounded", simulation{Signal: 2, Nuisance: 2}},
-		{"signal/strong", simulation{Signal: 2}},
+		{"signal-tight", simulation{Signal: 1, Tight: true}},
+		{"signal-few", simulation{Signal: 2, Pairs: 6}},
+		{"signal-nuisance", simulation{Signal: 2, Nuisance: 2, Unrelated: true}},
+		{"signal-confounded", simulation{Signal: 2, Nuisance: 2}},
+		{"signal-strong", simulation{Signal: 2}},
 	} {
-		b.Run(strings.ReplaceAll(c.name, "/", "-"), func(b *testing.B) {
+		b.Run(c.name, func(b *testing.B) {
 			world := c.world
 			world.Groups, world.Pairs, world.Layers, world.Rank = 2000, cmp.Or(world.Pairs, 12), 4, 8
-			population := world.Features(firstSeed - 1)
+			population := world.Features(0)
 			world.Groups = 30
 			var tests, swap, convinced float64
 			var covered [4]float64
-			for seed := uint64(firstSeed); seed < firstSeed+runs; seed++ {
+			for seed := uint64(1); seed <= runs; seed++ {
 				f, o := world.Features(seed), pinning.DefaultOptions()
 				o.Seed, o.Placebos, o.Resamples = seed, 400, 500
 				a, err := pinning.Analyze(b.Context(), f, o)
@@ -175,8 +174,6 @@ func BenchmarkErrorRates(b *testing.B) {
 		})
 	}
 }
-
-const firstSeed = 1
 
 func percent(happened bool) float64 {
 	if happened {

@@ -53,11 +53,7 @@ func TestRolloutsThatAreAloneInTheirGroupsCanStillConvince(t *testing.T) {
 	for i := range job.Rollouts {
 		job.Rollouts[i].Group = i
 	}
-	o := quickOptions()
-	o.Unweighted = true
-	a, err := pinning.Analyze(t.Context(), extract(t, job), o)
-	require.NoError(t, err)
-	assert.Len(t, a.Convincing(), 4)
+	assert.Len(t, analyze(t, extract(t, job), unweighted).Convincing(), 4)
 }
 
 func TestAScoreThatOnlyTellsGroupsApartFailsTheTestOfTheLabels(t *testing.T) {
