@@ -17,10 +17,10 @@ type kernels struct {
 	// For benchmarks, the instruction of tile or pairTile on registers alone; may be nil.
 	limit, pairLimit func(multiplies int)
 
-	transposeRows int                                                      // rows that transpose takes
-	transpose     func(dst, src []float32, dstRow, srcRow, cols int)       // 4 divides cols
-	move          func(dst, src []float32, dstRow, srcRow, rows, cols int) // copies at least one row
-	widen         func(dst, src []float32, width int)                      // turns each row of pairs into two of a panel
+	transposeRows int                                                       // rows that transpose takes
+	transpose     func(dst, src []float32, dstRow, srcRow, cols, ahead int) // 4 divides cols; it prefetches src so many values ahead
+	move          func(dst, src []float32, dstRow, srcRow, rows, cols int)  // copies at least one row
+	widen         func(dst, src []float32, width int)                       // turns each row of pairs into two of a panel
 
 	narrow     func(dst, src []float32)            // rounds all of src into pairs
 	interleave func(dst, x, y []float32)           // rounds x[i] and y[i] into one pair
@@ -115,7 +115,7 @@ func tileGo(t *tile) {
 	}
 }
 
-func transposeGo(dst, src []float32, dstRow, srcRow, cols int) {
+func transposeGo(dst, src []float32, dstRow, srcRow, cols, _ int) {
 	for i := range 8 {
 		for j, v := range src[i*srcRow:][:cols] {
 			dst[j*dstRow+i] = v

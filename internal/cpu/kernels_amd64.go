@@ -43,7 +43,7 @@ func accelerated() []*kernels {
 func tileAVX2(t *tile)
 func rowTileAVX2(t *tile)
 func limitAVX2(multiplies int)
-func transposeAVX2(dst, src []float32, dstRow, srcRow, cols int)
+func transposeAVX2(dst, src []float32, dstRow, srcRow, cols, ahead int)
 func moveAVX2(dst, src []float32, dstRow, srcRow, rows, cols int)
 func widenAVX2(dst, src []float32, width int)
 func maxAVX2(x []float32) float32
@@ -66,7 +66,7 @@ func dotAVX2(x, y []float32) float32
 
 func tileAVX512(t *tile)
 func limitAVX512(multiplies int)
-func transposeAVX512(dst, src []float32, dstRow, srcRow, cols int)
+func transposeAVX512(dst, src []float32, dstRow, srcRow, cols, ahead int)
 func moveAVX512(dst, src []float32, dstRow, srcRow, rows, cols int)
 func widenAVX512(dst, src []float32, width int)
 func maxAVX512(x []float32) float32

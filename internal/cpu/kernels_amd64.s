@@ -1331,17 +1331,18 @@ loop:
 	VZEROUPPER
 	RET
 
-// func transposeAVX2(dst []float32, src []float32, dstRow int, srcRow int, cols int)
+// func transposeAVX2(dst []float32, src []float32, dstRow int, srcRow int, cols int, ahead int)
 // Requires: AVX, MMX+
-TEXT ·transposeAVX2(SB), NOSPLIT, $0-72
-	MOVQ   dst_base+0(FP), AX
-	MOVQ   src_base+24(FP), CX
-	MOVQ   dstRow+48(FP), DX
-	SHLQ   $0x02, DX
-	MOVQ   srcRow+56(FP), BX
-	SHLQ   $0x02, BX
-	MOVQ   cols+64(FP), SI
-	IMUL3Q $0x08, BX, DI
+TEXT ·transposeAVX2(SB), NOSPLIT, $0-80
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ dstRow+48(FP), DX
+	SHLQ $0x02, DX
+	MOVQ srcRow+56(FP), BX
+	SHLQ $0x02, BX
+	MOVQ cols+64(FP), SI
+	MOVQ ahead+72(FP), DI
+	SHLQ $0x02, DI
 
 block:
 	MOVQ        CX, R8
@@ -5506,17 +5507,18 @@ loop:
 	VZEROUPPER
 	RET
 
-// func transposeAVX512(dst []float32, src []float32, dstRow int, srcRow int, cols int)
+// func transposeAVX512(dst []float32, src []float32, dstRow int, srcRow int, cols int, ahead int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·transposeAVX512(SB), NOSPLIT, $0-72
-	MOVQ   dst_base+0(FP), AX
-	MOVQ   src_base+24(FP), CX
-	MOVQ   dstRow+48(FP), DX
-	SHLQ   $0x02, DX
-	MOVQ   srcRow+56(FP), BX
-	SHLQ   $0x02, BX
-	MOVQ   cols+64(FP), SI
-	IMUL3Q $0x10, BX, DI
+TEXT ·transposeAVX512(SB), NOSPLIT, $0-80
+	MOVQ dst_base+0(FP), AX
+	MOVQ src_base+24(FP), CX
+	MOVQ dstRow+48(FP), DX
+	SHLQ $0x02, DX
+	MOVQ srcRow+56(FP), BX
+	SHLQ $0x02, BX
+	MOVQ cols+64(FP), SI
+	MOVQ ahead+72(FP), DI
+	SHLQ $0x02, DI
 
 block:
 	MOVQ         CX, R8

@@ -36,7 +36,7 @@ func tileNEON(t *tile) {
 //go:noescape
 func panelNEON(c, a *[tileRows]*float32, b *float32, depth, aCol int, mode tileMode)
 
-func transposeNEON(dst, src []float32, dstRow, srcRow, cols int)
+func transposeNEON(dst, src []float32, dstRow, srcRow, cols, ahead int)
 func widenNEON(dst, src []float32, width int)
 func maxNEON(x []float32) float32
 func expNEON(x []float32, a, b float32) float32

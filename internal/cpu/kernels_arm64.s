@@ -79,8 +79,8 @@ store:
 	EACH_ROW(STORE)
 	RET
 
-// func transposeNEON(dst, src []float32, dstRow, srcRow, cols int)
-TEXT ·transposeNEON(SB), NOSPLIT, $0-72
+// func transposeNEON(dst, src []float32, dstRow, srcRow, cols, ahead int)
+TEXT ·transposeNEON(SB), NOSPLIT, $0-80
 	MOVD dst_base+0(FP), R0
 	MOVD src_base+24(FP), R4
 	MOVD dstRow+48(FP), R1

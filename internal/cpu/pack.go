@@ -70,8 +70,13 @@ func (w *worker) flip(p packed) packed {
 	out := w.newPacked(p.cols, p.depth)
 	for col := 0; col < p.cols; col += p.width {
 		cols := min(p.width, p.cols-col)
-		panel := view{p.data[col/p.width*p.step:], p.depth, cols, p.width}
-		w.packTransposed(out.block(col, cols, 0, p.depth), 0, panel)
+		panel, row := p.panel(col/p.width), 0
+		// This is packTransposed for a full panel, but it prefetches the next, which lies far off.
+		for n := w.transposeRows; cols == p.width && row+n <= p.depth; row += n {
+			to := out.data[row/p.width*out.step+col*p.width:][row%p.width : p.width*p.width]
+			w.transpose(to, panel[row*p.width:][:n*p.width], p.width, p.width, cols, p.step)
+		}
+		w.packTransposed(out.block(col, cols, 0, p.depth), row, view{panel[row*p.width:], p.depth - row, cols, p.width})
 	}
 	return out
 }
@@ -80,7 +85,7 @@ func (w *worker) flip(p packed) packed {
 func (w *worker) transposeInto(dst []float32, stride int, src view) {
 	rows, cols := src.rows-src.rows%w.transposeRows, src.cols&^3
 	for i := 0; i < rows && cols > 0; i += w.transposeRows {
-		w.transpose(dst[i:][:(cols-1)*stride+w.transposeRows], src.data[i*src.stride:][:(w.transposeRows-1)*src.stride+cols], stride, src.stride, cols)
+		w.transpose(dst[i:][:(cols-1)*stride+w.transposeRows], src.data[i*src.stride:][:(w.transposeRows-1)*src.stride+cols], stride, src.stride, cols, w.transposeRows*src.stride)
 	}
 	first := 0
 	if cols == src.cols {

@@ -18,11 +18,10 @@ func bytesOf(param string) reg.Register {
 // transpose turns a strip with a row for each lane, four columns at a time.
 // Rows i, i+4 and so on share a register, whose parts are all transposed at once.
 func transpose() {
-	text("transpose", "func(dst, src []float32, dstRow, srcRow, cols int)")
+	text("transpose", "func(dst, src []float32, dstRow, srcRow, cols, ahead int)")
 	dst, src := Load(Param("dst").Base(), GP64()), Load(Param("src").Base(), GP64())
 	dstRow, srcRow, cols := bytesOf("dstRow"), bytesOf("srcRow"), Load(Param("cols"), GP64())
-	strip := GP64()
-	IMUL3Q(Imm(uint64(target.lanes())), srcRow, strip)
+	ahead := bytesOf("ahead")
 
 	Label("block")
 	row := GP64()
@@ -37,7 +36,7 @@ func transpose() {
 		default:
 			VINSERTF32X4(part, Mem{Base: row}, v, v)
 		}
-		PREFETCHT0(Mem{Base: row, Index: strip, Scale: 1})
+		PREFETCHT0(Mem{Base: row, Index: ahead, Scale: 1})
 		ADDQ(srcRow, row)
 	}
 	for _, unpack := range []func(...Op){VUNPCKLPS, VUNPCKHPS} {
