@@ -8,7 +8,7 @@ import (
 
 // strip is how many rows, or keys, a product takes at a time. Fewer would waste
 // less beside the causal diagonal, and spend more on calls.
-const strip = 3 * tileRows
+const strip = 4 * tileRows
 
 // A span is the part of a [device.Span] that belongs to one KV head, and to the
 // group of query heads that share it.

@@ -5,7 +5,7 @@ import "github.com/assay/assay/internal/device"
 // The backward pass holds the scores of so many rows and keys at a time. A block
 // of keys stays in the L2 cache while all the rows go by.
 const (
-	rowBlock = 6 * strip
+	rowBlock = 4 * strip
 	keyBlock = 3 * maxWidth
 )
 
