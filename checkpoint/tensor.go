@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"sync"
 )
 
 const (
@@ -14,6 +15,12 @@ const (
 	chunkBytes = 256 << 10
 	// maxDimensions limits a tensor's rank, as PyTorch's own operations do.
 	maxDimensions = 64
+)
+
+// Buffers for a chunk's bytes and its values. Those of a model's many tensors would be hundreds of megabytes of garbage.
+var (
+	bytePool  = sync.Pool{New: func() any { return new([chunkBytes]byte) }}
+	valuePool = sync.Pool{New: func() any { return new([]float32) }}
 )
 
 // A Tensor is a named array in row-major order. One that comes from a file
@@ -106,12 +113,13 @@ func (t Tensor) StreamFloat32s(yield func(values []float32) error) error {
 	if !t.DType.floating() {
 		return fmt.Errorf("tensor %q is %s, want a floating type", t.Name, t.DType)
 	}
-	var values []float32
+	values := valuePool.Get().(*[]float32)
+	defer valuePool.Put(values)
 	return t.chunks(func(chunk []byte) error {
 		n := len(chunk) / t.DType.size()
-		values = slices.Grow(values[:0], n)[:n]
-		decodeFloats(values, chunk, t.DType)
-		return yield(values)
+		*values = slices.Grow((*values)[:0], n)[:n]
+		decodeFloats(*values, chunk, t.DType)
+		return yield(*values)
 	})
 }
 
@@ -204,7 +212,8 @@ func (c chunks) writeTo(w io.Writer) error {
 // fileChunks reads size bytes at offset.
 func fileChunks(r io.ReaderAt, path string, offset, size int64) chunks {
 	return func(yield func([]byte) error) error {
-		buf := make([]byte, min(size, chunkBytes))
+		buf := bytePool.Get().(*[chunkBytes]byte)
+		defer bytePool.Put(buf)
 		for done := int64(0); done < size; done += chunkBytes {
 			chunk := buf[:min(size-done, chunkBytes)]
 			if _, err := r.ReadAt(chunk, offset+done); errors.Is(err, io.EOF) {
