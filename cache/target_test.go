@@ -125,6 +125,18 @@ func TestAuditsStopTheHitsSoonAfterTheyGoWrongAndLetThemResume(t *testing.T) {
 	assert.Positive(t, hits)
 }
 
+func TestFiveFalseAuditsInARowOutweighALongGoodRecord(t *testing.T) {
+	tier, random := verified(t, 0.05), rand.New(rand.NewPCG(1, 4))
+	hits, _ := ask(t, tier, random, 20000, func(int) int { return 0 })
+	require.Positive(t, hits)
+	changing := func(int) int { return random.Int() }
+	for i := 0; i < 1000 && tier.Audit().False < 5; i++ {
+		ask(t, tier, random, 1, changing)
+	}
+	hits, _ = ask(t, tier, random, 50, changing)
+	assert.Zero(t, hits)
+}
+
 func TestAnErrorTargetNeedsARateAndAComparison(t *testing.T) {
 	_, err := cache.NewVerifiedSemantic[string](cache.SemanticOptions{}, cache.ErrorTarget[int]{Rate: 0.01})
 	require.ErrorContains(t, err, "Same")
