@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/assay/assay/internal/jsonl"
-	"github.com/assay/assay/internal/modelpath"
 	"github.com/assay/assay/internal/ondisk"
 )
 
@@ -24,7 +23,7 @@ func (c *Checkpoint) addPEFTConfig(dir, base string) error {
 	}
 	recorded := config.String(key)
 	changes := map[string]any{}
-	switch folder, found := modelpath.Find(recorded, dir); {
+	switch folder, found := ondisk.BaseModel(recorded, dir); {
 	case ondisk.IsDir(base):
 		changes[key] = absolute(base)
 		changes["revision"] = nil

@@ -10,7 +10,6 @@ import (
 
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/internal/finite"
-	"github.com/assay/assay/internal/modelpath"
 	"github.com/assay/assay/internal/ondisk"
 )
 
@@ -41,7 +40,7 @@ func (c *peftConfig) info(dir string) Info {
 	if c.model == "" || filepath.IsAbs(c.model) {
 		return info
 	}
-	if folder, ok := modelpath.Find(c.model, dir); ok {
+	if folder, ok := ondisk.BaseModel(c.model, dir); ok {
 		info.Model = folder
 	} else if c.revision != "" && !ondisk.IsDir(c.model) {
 		info.Model += "@" + c.revision

@@ -1,4 +1,4 @@
-// Package ondisk says what is at a path, and finds a trainer's checkpoint-N folders.
+// Package ondisk says what is at a path, and finds a trainer's checkpoints and base model.
 // It follows symbolic links, and takes a path that it cannot read to be absent.
 package ondisk
 
@@ -58,4 +58,19 @@ func Checkpoints(dir string) []string {
 		return cmp.Compare(first, second)
 	})
 	return folders
+}
+
+// BaseModel finds the model that an adapter names by a relative path: from the working directory,
+// as PEFT does, and then from the adapter's folder upwards, where the trainer probably ran.
+func BaseModel(relative, adapterDir string) (string, bool) {
+	places := []string{"."}
+	for dir, err := filepath.Abs(adapterDir); err == nil && dir != places[len(places)-1]; dir = filepath.Dir(dir) {
+		places = append(places, dir)
+	}
+	for _, place := range places {
+		if Exists(filepath.Join(place, relative, "config.json")) {
+			return filepath.Join(place, relative), true
+		}
+	}
+	return "", false
 }
