@@ -37,6 +37,9 @@ func accelerated() []*kernels {
 	paired := k
 	paired.name, paired.pairTile, paired.pairLimit = "avx512bf16", pairTileAVX512, pairLimitAVX512
 	paired.narrow, paired.interleave, paired.flipSquare = narrowAVX512, interleaveAVX512, flipSquareAVX512
+	if syscpu.X86.HasAMXBF16 { // an Intel core, whose bf16 vector products have half the rate of its fp32 ones
+		return []*kernels{&k, &paired, &avx2}
+	}
 	return []*kernels{&paired, &k, &avx2}
 }
 

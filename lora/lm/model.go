@@ -38,7 +38,7 @@ import (
 type Device = device.Handle
 
 // Precision is the type in which weights are held. A GPU also multiplies in it,
-// as does a processor with AVX512-BF16. Other processors multiply in fp32.
+// as does a processor with fast bf16 products. Other processors multiply in fp32.
 type Precision string
 
 // The precisions.
