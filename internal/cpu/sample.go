@@ -57,7 +57,7 @@ func truncate(weights []float32, topK int, topP float64) {
 		for i, w := range weights {
 			if w > floor {
 				ranked = append(ranked, i)
-				held = held + float64(w)
+				held += float64(w)
 			}
 		}
 		if floor == 0 || topK > 0 && len(ranked) >= topK || topK == 0 && held >= enough {
@@ -78,7 +78,7 @@ func truncate(weights []float32, topK int, topP float64) {
 	clear(weights)
 	for i := 0; i < len(ranked) && enough > 0; i++ {
 		weights[ranked[i]] = kept[i]
-		enough = enough - float64(kept[i])
+		enough -= float64(kept[i])
 	}
 }
 

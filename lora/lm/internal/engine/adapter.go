@@ -37,7 +37,7 @@ func withBlocks(parts []part, blocks int) (b bottleneck) {
 	for _, p := range parts {
 		p.offset, p.width = b.width, blocks*p.rank
 		b.parts = append(b.parts, p)
-		b.width = b.width + p.width
+		b.width += p.width
 	}
 	return b
 }
