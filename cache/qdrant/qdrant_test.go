@@ -155,3 +155,22 @@ func TestAnUnexpectedReplyIsAnErrorWithoutTheKey(t *testing.T) {
 		assert.ErrorContains(t, c.Upsert(t.Context(), []proxy.Document{{Vector: []float32{1}}}), want)
 	}
 }
+
+func TestAFingerprintChangesWithWhatIsSearchedAndNotWithTheKey(t *testing.T) {
+	const server = "http://localhost:6333"
+	want, err := open(t, qdrant.Options{URL: server, Collection: "c"}).Fingerprint()
+	require.NoError(t, err)
+	for opts, same := range map[qdrant.Options]bool{
+		{URL: server + "/", Collection: "c", APIKey: "secret", ContentField: "content"}: true,
+
+		{URL: server + "/other", Collection: "c"}:            false,
+		{URL: "http://localhost:6334", Collection: "c"}:      false,
+		{URL: server, Collection: "d"}:                       false,
+		{URL: server, Collection: "c", Vector: "dense"}:      false,
+		{URL: server, Collection: "c", ContentField: "body"}: false,
+	} {
+		got, err := open(t, opts).Fingerprint()
+		require.NoError(t, err)
+		assert.Equal(t, same, got == want, "%+v", opts)
+	}
+}
