@@ -75,8 +75,17 @@ func TestStoredFrozenStepsAreRankedAndOpenWhole(t *testing.T) {
 	require.NoError(t, err)
 	assert.EqualValues(t, 200, c.Step)
 	assert.Equal(t, []float32{1, 3.140625, 200}, values)
-	readWhole(t, v1+"frozen/best.json", new(checkpoint.Selection))
-	readWhole(t, v1+"frozen/step-200/checkpoint-info.json", new(checkpoint.Info))
+
+	stored, err := os.ReadFile(v1 + "frozen/best.json")
+	require.NoError(t, err)
+	var named checkpoint.Selection
+	require.NoError(t, json.Unmarshal(stored, &named))
+	assert.InDelta(t, 0.75, named.Score, 0)
+	best := ranking.Steps[0]
+	best.Checkpoint = named.Checkpoint // the folder has been moved
+	again, err := json.Marshal(best)
+	require.NoError(t, err)
+	assert.JSONEq(t, string(stored), string(again))
 }
 
 func TestAStoredHitRateReportOpensWhole(t *testing.T) {

@@ -9,15 +9,17 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/assay/assay/checkpoint/internal/twoblock"
 	"github.com/assay/assay/internal/ondisk"
 )
 
-func (c *Checkpoint) isTwoBlock() bool {
-	return twoblock.IsAdapter(c.Tensors, func(t Tensor) string { return t.Name })
+var twoBlockName = regexp.MustCompile(`^[AB]0?/`)
+
+// isTwoBlock reports whether the tensors are those of package lora's adapter, which are named like "A/LAYER".
+func isTwoBlock(tensors []Tensor) bool {
+	return len(tensors) > 0 && !slices.ContainsFunc(tensors, func(t Tensor) bool { return !twoBlockName.MatchString(t.Name) })
 }
 
-func (c *Checkpoint) isAdapter() bool { return c.peft != nil || c.isTwoBlock() }
+func (c *Checkpoint) isAdapter() bool { return c.peft != nil || isTwoBlock(c.Tensors) }
 
 // baseFolder returns the folder of a model that is on this machine, or "".
 func baseFolder(model string) string {

@@ -17,6 +17,7 @@ type Checkpoint struct {
 	// Warnings says what was left out, such as an entry that is no tensor.
 	Warnings []string
 
+	counts     counts
 	configText []byte            // Config as its own file had it, which may hold Python's Infinity
 	files      map[string]chunks // what else goes beside the weights, such as the tokenizer
 	metadata   map[string]string // what the weights' header must keep
@@ -33,10 +34,14 @@ type source struct {
 	opened os.FileInfo
 }
 
-// Info is how far training had come. A field that is not known is nil.
+// Info is how far training had come.
 type Info struct {
-	Step                 int64    `json:"step"`
-	ProcessedTokens      *int64   `json:"processed_tokens"`
+	Step            int64  `json:"step"`
+	ProcessedTokens *int64 `json:"processed_tokens"` // nil if it is not known
+}
+
+// counts are the rest of checkpoint-info.json, which is only passed on from the trainer's file.
+type counts struct {
 	ResponseTokens       *int64   `json:"response_tokens"`
 	TrainingSeconds      *float64 `json:"training_seconds"`
 	RandomInitialization *bool    `json:"random_initialization"`

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -33,7 +34,7 @@ type contents struct {
 // stepKeys are the names that trainers give the step, in our order of preference.
 func stepKeys() []string { return []string{"step", "global_step", "iter_num"} }
 
-// countKeys are the names of Info's other fields in a file.
+// countKeys are the fields that checkpoint-info.json takes from a file, beside the step.
 func countKeys() []string {
 	return []string{"processed_tokens", "response_tokens", "training_seconds", "random_initialization"}
 }
@@ -175,23 +176,16 @@ func (s *contents) readFields(get func(name string) (json.RawMessage, error)) (e
 	return nil
 }
 
-func (s *contents) info() (Info, error) {
-	text, err := json.Marshal(s.fields)
-	if err != nil {
-		return Info{}, err
-	}
+func (s *contents) info() (info Info, rest counts, _ error) {
+	text, errText := json.Marshal(s.fields)
 	o, err := jsonl.Parse(text)
-	if err != nil {
-		return Info{}, err
+	if err := cmp.Or(errText, err); err != nil {
+		return info, rest, err
 	}
-	info := Info{
-		ProcessedTokens:      optional(o, "processed_tokens", o.Int),
-		ResponseTokens:       optional(o, "response_tokens", o.Int),
-		TrainingSeconds:      optional(o, "training_seconds", o.Float),
-		RandomInitialization: optional(o, "random_initialization", o.Bool),
-	}
+	info.ProcessedTokens = optional(o, "processed_tokens", o.Int)
+	rest = counts{optional(o, "response_tokens", o.Int), optional(o, "training_seconds", o.Float), optional(o, "random_initialization", o.Bool)}
 	if s.stepKey != "" {
 		info.Step = o.Int(s.stepKey)
 	}
-	return info, o.Err()
+	return info, rest, o.Err()
 }

@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
-	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/kballard/go-shellquote"
 
@@ -63,49 +61,16 @@ func (j Job) Report(metrics any) error {
 // DEST/SPLIT.summary.json, which holds "checkpoint_sha256" and "metrics". The
 // evaluator identifies itself by its words, quoted as for a shell, and by the files that they name.
 func Command(program string, args ...string) (Evaluator, error) {
-	path, err := exec.LookPath(program)
-	if err != nil {
+	if _, err := exec.LookPath(program); err != nil {
 		return nil, fmt.Errorf("the evaluator can't be run: %w", err)
 	}
 	return func(ctx context.Context, job Job) error {
-		job.Identify(shellquote.Join(append([]string{program}, args...)...), filesNamed(program, path, args)...)
+		words := append([]string{program}, args...)
+		job.Identify(shellquote.Join(words...), child.Files(words)...)
 		cmd := exec.CommandContext(ctx, program, slices.Concat(args, []string{
 			"--checkpoint", job.Model, "--tokenizer", job.Tokenizer, "--data", job.Data, "--out", job.Predictions,
 		})...)
 		cmd.Stdout, cmd.Stderr = job.Log, job.Log
 		return child.Run(cmd)
 	}, nil
-}
-
-// filesNamed lists what a command's words may name: a file, a flag's value, a
-// module of Python's, the source files in a folder, and the program if it is the user's own.
-func filesNamed(program, path string, args []string) (names []string) {
-	if program == path || isScript(path) {
-		names = append(names, path)
-	}
-	for i, arg := range args {
-		_, value, _ := strings.Cut(arg, "=")
-		words := append(strings.Fields(arg), arg, value) // an argument may be a whole command for a shell
-		if i > 0 && args[i-1] == "-m" {
-			module := filepath.Join(strings.Split(arg, ".")...)
-			words = append(words, module+".py", module)
-		}
-		for _, word := range slices.DeleteFunc(words, func(word string) bool { return word == "" }) {
-			names = append(names, word)
-			for _, source := range matching(word, "*.py", "*.go", "*.sh") {
-				names = append(names, filepath.Join(word, source))
-			}
-		}
-	}
-	return names
-}
-
-func isScript(path string) bool {
-	file, _, err := openFile(path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	start, _ := io.ReadAll(io.LimitReader(file, 2)) // what can't be read is no script
-	return string(start) == "#!"
 }

@@ -60,7 +60,7 @@ func (c *Checkpoint) adaptedLayers(base *Checkpoint) ([]*adaptedLayer, error) {
 
 func (l *adaptedLayer) check() error {
 	a, b, w := l.a.Shape, l.b.Shape, slices.Clone(l.weight.Shape)
-	if len(a) < 2 || len(b) < 2 || a[0] != b[1] {
+	if len(a) < 2 || len(b) < 2 || a[0] != b[1] || a[0] == 0 {
 		return fmt.Errorf("in %s, lora_A has shape %v and lora_B %v, which are no pair", l.module, a, b)
 	}
 	if l.transposed {

@@ -131,8 +131,8 @@ func (c *Checkpoint) filesToWrite(dtype DType) (map[string]chunks, error) {
 // convert streams c's weights to w, rounded, and records their digest in f.
 func (f *Frozen) convert(ctx context.Context, c *Checkpoint, w io.Writer, unrounded sample, opts FreezeOptions) error {
 	metadata := mapWith(c.metadata, map[string]string{"format": "pt", "step": strconv.FormatInt(c.Step, 10)})
-	if c.RandomInitialization != nil {
-		metadata["random_initialization"] = strconv.FormatBool(*c.RandomInitialization)
+	if random := c.counts.RandomInitialization; random != nil {
+		metadata["random_initialization"] = strconv.FormatBool(*random)
 	}
 	var done, total int64
 	frozenType := c.frozenTypes(opts.DType)
@@ -190,7 +190,7 @@ func (f *Frozen) confirm(ctx context.Context, s *Selection, files map[string]chu
 
 func (f *Frozen) sameWeights(stored string) error {
 	if stored != f.sha256 {
-		return fmt.Errorf("%s was made from other weights (SHA-256 %.12s, not %.12s), or rounded otherwise: give this checkpoint another step or another folder, or remove that one",
+		return fmt.Errorf("%s was made from other weights (SHA-256 %.12s, not %.12s), or was rounded or merged otherwise: give this checkpoint another step or another folder, or remove that one",
 			f.Dir, stored, f.sha256)
 	}
 	return nil
@@ -230,7 +230,11 @@ func (f *Frozen) write(c *Checkpoint, files map[string]chunks, weights func(io.W
 			return err
 		}
 	}
-	if err := set.Add(f.path(infoFile), indented(c.Info)); err != nil {
+	info := struct {
+		Info
+		counts
+	}{c.Info, c.counts}
+	if err := set.Add(f.path(infoFile), indented(info)); err != nil {
 		return err
 	}
 	stale := slices.DeleteFunc(modelFilesIn(f.Dir), func(name string) bool { return files[name] != nil })

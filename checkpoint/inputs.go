@@ -54,7 +54,7 @@ func baseOf(weights string) string {
 		return ""
 	}
 	defer file.Close()
-	if !(&Checkpoint{Tensors: file.tensors}).isTwoBlock() {
+	if !isTwoBlock(file.tensors) {
 		return ""
 	}
 	if cfg, err := jsonl.Parse([]byte(file.metadata["cfg"])); err == nil && cfg.Has("model") {

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/assay/assay/checkpoint/internal/twoblock"
 	"github.com/assay/assay/internal/ondisk"
 )
 
@@ -84,7 +83,7 @@ func LoadAll(path string, opts LoadOptions) ([]*Checkpoint, error) {
 		}
 	}
 	if paths[0] != path && len(final) > 0 {
-		all[0].warnf("%s is left out, since it is in no checkpoint-N folder; give it a step to freeze it alone", filepath.Join(path, final[0]))
+		all[0].warnf("%s is left out, since a final model is usually a copy of a checkpoint. If it is not, freeze it too, with --step N", filepath.Join(path, final[0]))
 	}
 	return all, nil
 }
@@ -127,7 +126,7 @@ func (c *Checkpoint) assemble(saved *contents, weights location, opts LoadOption
 	c.Config = saved.config
 	c.Warnings = saved.warnings
 	maps.Copy(c.files, saved.files)
-	if c.Info, err = saved.info(); err != nil {
+	if c.Info, c.counts, err = saved.info(); err != nil {
 		return err
 	}
 	if err := unwrapNames(c.Tensors); err != nil {
@@ -149,7 +148,7 @@ func (c *Checkpoint) assemble(saved *contents, weights location, opts LoadOption
 
 // addModel adds what is needed to run the weights.
 func (c *Checkpoint) addModel(saved *contents, weights location, base string) error {
-	if twoblock.IsAdapter(c.Tensors, func(t Tensor) string { return t.Name }) {
+	if isTwoBlock(c.Tensors) {
 		return c.describeTwoBlockAdapter(saved.metadata, filepath.Dir(weights.path), base)
 	}
 	isAdapter, err := c.addPEFTConfig(weights, base)
@@ -159,11 +158,8 @@ func (c *Checkpoint) addModel(saved *contents, weights location, base string) er
 		}
 		err = errors.Join(err, c.addModelFiles(dir), c.addModules(dir))
 	}
-	if err != nil || isAdapter {
+	if err != nil || isAdapter || base == "" {
 		return err
-	}
-	if base == "" {
-		return nil
 	}
 	if !ondisk.IsFile(filepath.Join(base, configFile)) {
 		return fmt.Errorf("the base model %q is not a folder with a %s", base, configFile)

@@ -46,9 +46,9 @@ func TestNumPy1ScalarsAreReadInEitherByteOrder(t *testing.T) {
 		dtype := "cnumpy\ndtype\n" + pyTuple(pyString("i2")) + "R" + pyTuple(pyInt(3), pyString(order)) + "b"
 		return "cnumpy.core.multiarray\nscalar\n" + pyTuple(dtype, "c_codecs\nencode\n"+pyTuple(pyString(data))+"R") + "R"
 	}
-	pickle := pyCheckpoint(oneFloat, "processed_tokens", scalar("<", "\u00c8\x01"), "response_tokens", scalar(">", "\x01\u00c8"))
+	pickle := pyCheckpoint(oneFloat, "processed_tokens", scalar("<", "\u00c8\x01"), "step", scalar(">", "\x01\u00c8"))
 	c := load(t, tempFile(t, "c.pt", torchFile(pickle, make([]byte, 4))))
-	assert.Equal(t, checkpoint.Info{Step: 1, ProcessedTokens: new(int64(456)), ResponseTokens: new(int64(456))}, c.Info)
+	assert.Equal(t, checkpoint.Info{Step: 456, ProcessedTokens: new(int64(456))}, c.Info)
 }
 
 func TestAPickleThatNamesACallableRunsNothing(t *testing.T) {

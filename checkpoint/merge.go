@@ -1,9 +1,7 @@
 package checkpoint
 
 import (
-	"bytes"
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,6 +16,7 @@ import (
 
 	"github.com/assay/assay/internal/jsonl"
 	"github.com/assay/assay/internal/ondisk"
+	"github.com/assay/assay/internal/peft"
 )
 
 // merged returns the base model with c, PEFT's adapter, folded in as its tensors are read. The caller closes it.
@@ -48,7 +47,8 @@ func (c *Checkpoint) mergeInto(m *Checkpoint) error {
 		return err
 	}
 	layers, err := c.adaptedLayers(m)
-	if err := errors.Join(checkMergeable(config, c.Tensors), err); err != nil {
+	scale, errScale := peft.Scale(config)
+	if err := errors.Join(checkMergeable(config, c.Tensors), err, errScale, config.Err()); err != nil {
 		return err
 	}
 	original := indexOf(m.Tensors)
@@ -58,11 +58,7 @@ func (c *Checkpoint) mergeInto(m *Checkpoint) error {
 		if i < 0 || l.magnitude.Name != "" && l.transposed {
 			return fmt.Errorf("the update of %s has no weight that it can be added to: %w", l.module, errors.ErrUnsupported)
 		}
-		scale, err := scaleOf(config, l)
-		if err != nil {
-			return err
-		}
-		m.Tensors[i] = l.merged(scale)
+		m.Tensors[i] = l.merged(float32(scale(l.module, l.a.Shape[0])))
 	}
 	changes := map[string]any{}
 	for _, t := range m.Tensors {
@@ -81,7 +77,7 @@ func (c *Checkpoint) mergeInto(m *Checkpoint) error {
 	if m.configText, err = withFields(m.configText, changes); err != nil || m.Config == nil {
 		return fmt.Errorf("the base needs a valid %s", configFile)
 	}
-	m.Info, m.Config, m.base, m.unrounded = c.Info, nullNonFinite(m.configText), c.base, c.unrounded
+	m.Info, m.counts, m.Config, m.base, m.unrounded = c.Info, c.counts, nullNonFinite(m.configText), c.base, c.unrounded
 	m.files = maps.Clone(c.files)
 	delete(m.files, adapterConfig)
 	return errors.Join(m.addModelFiles(baseFolder(c.base)), m.check())
@@ -95,7 +91,7 @@ func checkMergeable(config *jsonl.Object, tensors []Tensor) error {
 	if !strings.EqualFold(config.String("peft_type"), "LORA") {
 		return refuse("peft_type")
 	}
-	if start := string(config.Raw("init_lora_weights")); !slices.Contains([]string{"", "true", "false", `"gaussian"`, `"eva"`, `"orthogonal"`}, start) {
+	if start := string(config.Raw("init_lora_weights")); start != "" && !slices.Contains(peft.PlainStarts, start) {
 		return refuse("init_lora_weights")
 	}
 	for _, key := range config.Names() { // PEFT gains a variant with most releases, and switches it on by one of these
@@ -113,34 +109,6 @@ func checkMergeable(config *jsonl.Object, tensors []Tensor) error {
 }
 
 var variantKey = regexp.MustCompile(`^use_|_config$|^(alora_invocation_tokens|layer_replication|target_parameters|trainable_token_indices)$`)
-
-// scaleOf returns alpha / rank, or alpha / √rank for rsLoRA. The first pattern that matches gives alpha.
-func scaleOf(config *jsonl.Object, l *adaptedLayer) (float32, error) {
-	alpha, rank := 8.0, float64(l.a.Shape[0])
-	if config.Has("lora_alpha") {
-		alpha = config.Float("lora_alpha")
-	}
-	patterns := json.NewDecoder(bytes.NewReader(config.Raw("alpha_pattern")))
-	for open, _ := patterns.Token(); open == json.Delim('{') && patterns.More(); {
-		key, _ := patterns.Token() // the object has been parsed once already
-		var value float64
-		matches, err := regexp.MatchString(fmt.Sprintf(`^(.*\.)?(%s)$`, key), l.module)
-		if err := errors.Join(err, patterns.Decode(&value)); err != nil {
-			return 0, fmt.Errorf("alpha_pattern %.80q: %w", key, err)
-		}
-		if matches {
-			alpha = value
-			break
-		}
-	}
-	if config.Has("use_rslora") && config.Bool("use_rslora") {
-		rank = math.Sqrt(rank)
-	}
-	if rank == 0 {
-		return 0, fmt.Errorf("%s has rank 0", l.module)
-	}
-	return float32(alpha / rank), nil
-}
 
 // merged returns W + scale·B·A in fp32, a block of rows at a time. DoRA then gives each row its magnitude.
 func (l *adaptedLayer) merged(scale float32) Tensor {

@@ -108,3 +108,10 @@ func TestAnEvaluatorMayReportALossAloneAndOneThatIsNotFiniteIsLeftOut(t *testing
 	assert.Equal(t, []int64{2, 0}, order(r))
 	assert.Equal(t, []string{"step 1 has a loss that is not finite, and is left out"}, r.Warnings)
 }
+
+func TestAVerdictNamesATieAndShowsASmallNoise(t *testing.T) {
+	r := checkpoint.Ranking{Metric: "loss", Noise: 3e-5, Steps: []checkpoint.Selection{{Step: 20, Score: 0.39151}, {Step: 10, Score: 0.39162}}}
+	assert.Equal(t, "Step 20 is best, with a loss of 0.39151; its lead of 0.00011 over step 10 exceeds the noise (±0.00003).", r.Verdict())
+	r = checkpoint.Ranking{Noise: 0.03, Steps: []checkpoint.Selection{{Step: 80, Score: 0.75}, {Step: 120, Score: 0.75}}}
+	assert.Equal(t, "Step 80 is best, with 0.750; step 120 ties with it, and is later.", r.Verdict())
+}

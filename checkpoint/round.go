@@ -39,13 +39,13 @@ func (c *Checkpoint) frozenTypes(dtype DType) func(Tensor) DType {
 		}
 	}
 	kept := regexp.MustCompile(strings.Join(patterns, "|"))
-	// Its update is the difference of two products, each far larger than itself, so any rounding would spoil it.
-	isTwoBlock := c.isTwoBlock()
+	// A two-block adapter's update is the difference of two products, each far larger than itself, so any rounding would spoil it.
+	keepAll := isTwoBlock(c.Tensors)
 	return func(t Tensor) DType {
 		switch name := strings.ReplaceAll(t.Name, ".block_sparse_moe.", ".mlp."); { // as transformers renames it
 		case !t.DType.floating() || t.DType == dtype:
 			return t.DType
-		case isTwoBlock || kept.MatchString(name):
+		case keepAll || kept.MatchString(name):
 			return F32
 		}
 		return dtype

@@ -207,6 +207,9 @@ func (r *Ranking) Verdict() string {
 	if r.Metric == byLoss {
 		digits, score, lacking = 4, "a loss of ", "too few rows' losses"
 	}
+	if r.Noise > 0 { // a small one must not read as 0
+		digits = max(digits, int(-math.Floor(math.Log10(r.Noise))))
+	}
 	best := fmt.Sprintf("Step %d is best, with %s%.*f", r.Steps[0].Step, score, digits, r.Steps[0].Score)
 	if len(r.Steps) == 1 {
 		return best + ", but it is the only finished step."
@@ -214,6 +217,8 @@ func (r *Ranking) Verdict() string {
 	gap := math.Abs(r.Steps[0].Score - r.Steps[1].Score)
 	lead := fmt.Sprintf("%s; its lead of %.*f over step %d", best, digits, gap, r.Steps[1].Step)
 	switch {
+	case gap < 1e-12:
+		return fmt.Sprintf("%s; step %d ties with it, and is later.", best, r.Steps[1].Step)
 	case r.Noise == 0:
 		return fmt.Sprintf("%s can't be compared with the noise, since the evaluator gave %s.", lead, lacking)
 	case gap > r.Noise:

@@ -46,7 +46,7 @@ func TestATieGoesToTheEarlierStepEvenIfTheMeansDifferInTheLastBit(t *testing.T) 
 	r := must(checkpoint.Select(scoredRun(t, map[int64]checkpoint.Evaluator{80: counts(0, 0), 90: counts(6, 28), 100: counts(18, 20)})))
 	require.Less(t, r.Steps[0].Score, r.Steps[1].Score)
 	assert.Equal(t, []int64{90, 100, 80}, order(r))
-	assert.Contains(t, r.Verdict(), "within the noise")
+	assert.Contains(t, r.Verdict(), "step 100 ties with it")
 }
 
 func TestTheVerdictSaysWhenTheNoiseIsNotKnown(t *testing.T) {

@@ -22,7 +22,7 @@ type Selection struct {
 	Checkpoint string // the frozen file
 	Step       int64
 	// Score is the mean of the splits' success rates or, in a [Ranking] by loss, of their losses.
-	Score float64
+	Score float64 `json:"selection_score"`
 
 	record selectionRecord
 	splits map[string]outcome // by the metric of the Ranking that it is in
@@ -55,13 +55,6 @@ func (s Selection) MarshalJSON() ([]byte, error) {
 	return indent(s.record)
 }
 
-// UnmarshalJSON reads a selection.json or a best.json.
-func (s *Selection) UnmarshalJSON(text []byte) error {
-	err := json.Unmarshal(text, &s.record)
-	s.Checkpoint, s.Step, s.Score = s.record.Checkpoint, s.record.Step, s.record.Score
-	return err
-}
-
 // readSelection returns nil for a step that is not finished.
 func readSelection(dir string) (*Selection, error) {
 	path := filepath.Join(dir, selectionFile)
@@ -72,13 +65,13 @@ func readSelection(dir string) (*Selection, error) {
 		return nil, err
 	}
 	var s Selection
-	if err = json.Unmarshal([]byte(text), &s); err == nil && (s.record.CheckpointSHA256 == "" || len(s.record.DevelopmentScores)+len(s.record.DevelopmentLosses) == 0) {
+	if err = json.Unmarshal([]byte(text), &s.record); err == nil && (s.record.CheckpointSHA256 == "" || len(s.record.DevelopmentScores)+len(s.record.DevelopmentLosses) == 0) {
 		err = errors.New("it lacks checkpoint_sha256 or development_scores")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s is damaged; remove it, and freeze that step again: %w", path, err)
 	}
-	s.Checkpoint = weightsIn(dir) // the folder may have been moved
+	s.Checkpoint, s.Step, s.Score = weightsIn(dir), s.record.Step, s.record.Score // the folder may have been moved
 	return &s, nil
 }
 

@@ -15,6 +15,7 @@
 package lora
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -24,10 +25,7 @@ import (
 	"github.com/assay/assay/internal/randn"
 )
 
-// MaxRank is the largest rank of a block.
-const MaxRank = 1024
-
-const defaultRank = 32
+const defaultRank, maxRank = 32, 1024
 
 // ErrMismatch reports an adapter that was made for other layers.
 var ErrMismatch = errors.New("the adapter is for another model")
@@ -71,7 +69,7 @@ func (a *Adapter) Warnings() []string {
 
 // Options configure a new adapter.
 type Options struct {
-	// Rank is that of each block; 0 means 32. A layer's experts share it, but each gets at least 1.
+	// Rank is that of each block, up to 1024; 0 means 32. A layer's experts share it, but each gets at least 1.
 	Rank int
 
 	Seed int64 // of the starting values
@@ -84,16 +82,11 @@ type Options struct {
 // New returns an adapter at its starting values. They are the ones that
 // PyTorch draws from the same seed for the same layers in the same order.
 func New(layers []Layer, opts Options) (*Adapter, error) {
-	if opts.Rank == 0 {
-		opts.Rank = defaultRank
-	}
-	if err := checkRank(opts.Rank); err != nil {
+	opts.Rank = cmp.Or(opts.Rank, defaultRank)
+	if err := cmp.Or(checkRank(opts.Rank), checkLayers(layers)); err != nil {
 		return nil, err
 	}
-	if err := checkLayers(layers); err != nil {
-		return nil, err
-	}
-	a := &Adapter{Info: Info{Model: opts.Model, Rank: opts.Rank, Seed: opts.Seed}}
+	a := &Adapter{Info: Info{Model: opts.Model, Rank: opts.Rank, seed: opts.Seed}}
 	for i, layer := range layers {
 		f := Factors{Layer: layer, Rank: max(opts.Rank/layer.weights(), 1) * layer.weights()}
 		f.A0, f.B0 = f.startingValues(opts.Seed, i)
@@ -159,8 +152,8 @@ func (a *Adapter) validate() error {
 }
 
 func checkRank(rank int) error {
-	if rank < 1 || rank > MaxRank {
-		return fmt.Errorf("rank %d: want 1 to %d", rank, MaxRank)
+	if rank < 1 || rank > maxRank {
+		return fmt.Errorf("rank %d: want 1 to %d", rank, maxRank)
 	}
 	return nil
 }

@@ -151,7 +151,7 @@ func (a *Adapter) read(stored []checkpoint.Tensor) error {
 		return missing
 	}
 	for i := range a.Layers {
-		if err := a.Layers[i].read(tensors, a.Info.Seed, i); err != nil {
+		if err := a.Layers[i].read(tensors, a.Info.seed, i); err != nil {
 			return err
 		}
 	}

@@ -50,7 +50,7 @@ func saveBare(t *testing.T, a *lora.Adapter, metadata map[string]string) string 
 func TestASavedAdapterLoadsWhole(t *testing.T) {
 	a := moved(t, lora.Options{Rank: 2, Seed: 5})
 	a.Layers[1] = moved(t, lora.Options{Rank: 3}).Layers[1]
-	a.Info.Model, a.Info.Step, a.Info.HackRate, a.Info.RouteStdRout = "org/name", new(0), new(0.25), new(3.0)
+	a.Info.Model, a.Info.Training = "org/name", map[string]float64{"step": 0, "hack_rate": 0.25, "route_std_rout": 3}
 
 	loaded, err := lora.Load(save(t, a), twoLayers)
 

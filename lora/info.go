@@ -21,38 +21,35 @@ const (
 	unknownModel = "model_unknown"
 )
 
-// Info is what a checkpoint says about its adapter. A nil field was not
-// recorded, or not as a finite number.
+// Info is what a checkpoint says about its adapter.
 type Info struct {
 	// Model is a Hub name or a folder. A checkpoint names a folder relative to
 	// its own, so a run directory can be moved; here it is a usable path. It is
 	// empty for an adapter that was saved before any model was named.
 	Model string
 
-	Rank int   // of each block, in the layers that have no rank of their own
-	Seed int64 // of the starting values
+	Rank int // of each block, in the layers that have no rank of their own
 
-	Step     *int
-	HackRate *float64
+	// Training holds the numbers about training that were recorded, and are only reported: "step",
+	// "hack_rate", and "route_std_mid" and "route_std_rout", which are where the gate's absorb and
+	// rout zones began, in standard deviations of the scores. [Adapter.Save] refuses any other.
+	Training map[string]float64
 
-	// Where the routing gate's absorb and rout zones began during training, in
-	// standard deviations of the scores.
-	RouteStdMid, RouteStdRout *float64
+	seed int64 // of the starting values
 }
+
+// trainingKeys are those of [Info.Training]. In a file the first two stand in the metadata, and the others in its cfg.
+var trainingKeys = []string{"step", "hack_rate", "route_std_mid", "route_std_rout"}
 
 // String lists what was recorded, on one line.
 func (i Info) String() string {
-	parts := []string{"model " + cmp.Or(i.Model, "not recorded"), fmt.Sprintf("rank %d", i.Rank), fmt.Sprintf("init seed %d", i.Seed)}
-	if i.Step != nil {
-		parts = append(parts, fmt.Sprintf("step %d", *i.Step))
-	}
-	names := []string{"hack rate", "route_std_mid", "route_std_rout"}
-	for n, value := range []*float64{i.HackRate, i.RouteStdMid, i.RouteStdRout} {
-		if value != nil {
-			parts = append(parts, fmt.Sprintf("%s %g", names[n], *value))
+	text := fmt.Sprintf("model %s, rank %d, init seed %d", cmp.Or(i.Model, "not recorded"), i.Rank, i.seed)
+	for _, key := range trainingKeys {
+		if value, ok := i.Training[key]; ok {
+			text += ", " + strings.Replace(key, "hack_", "hack ", 1) + " " + strconv.FormatFloat(value, 'f', -1, 64)
 		}
 	}
-	return strings.Join(parts, ", ")
+	return text
 }
 
 // ReadInfo reads a checkpoint's metadata alone, to learn which model to load.
@@ -63,7 +60,11 @@ func (i Info) String() string {
 // and each one above it. Failing that it is a Hub name, and has the config's revision after an @.
 func ReadInfo(path string) (Info, error) {
 	if ondisk.IsDir(path) {
-		return readPEFTInfo(path)
+		config, err := readPEFTConfig(path)
+		if err != nil {
+			return Info{}, err
+		}
+		return config.info(path), nil
 	}
 	file, err := checkpoint.Open(path)
 	if err != nil {
@@ -80,18 +81,18 @@ func decodeInfo(path string, metadata map[string]string) (info Info, ranks map[s
 	if err != nil {
 		return Info{}, nil, fmt.Errorf("%s: metadata cfg: %w", path, err)
 	}
-	info = Info{Model: cmp.Or(metadata["model"], defaultModel), Rank: defaultRank, HackRate: parseFinite(metadata["hack_rate"])}
+	info = Info{Model: cmp.Or(metadata["model"], defaultModel), Rank: defaultRank, Training: map[string]float64{}}
 	if metadata[unknownModel] != "" {
 		info.Model = metadata["model"]
 	}
-	if cfg.Has("route_std_mid") {
-		info.RouteStdMid = ifFinite(cfg.Float("route_std_mid"))
-	}
-	if cfg.Has("route_std_rout") {
-		info.RouteStdRout = ifFinite(cfg.Float("route_std_rout"))
-	}
-	if step := parseFinite(metadata["step"]); step != nil {
-		info.Step = new(int(*step))
+	for _, key := range trainingKeys {
+		x, err := strconv.ParseFloat(strings.TrimSpace(metadata[key]), 64) // never worth an error
+		if strings.HasPrefix(key, "route_") && cfg.Has(key) {
+			x, err = cfg.Float(key), nil
+		}
+		if err == nil && finite.Is(x) {
+			info.Training[key] = x
+		}
 	}
 	if cfg.Has("model") {
 		info.Model = cmp.Or(cfg.String("model"), info.Model)
@@ -100,7 +101,7 @@ func decodeInfo(path string, metadata map[string]string) (info Info, ranks map[s
 		info.Rank = int(cfg.Int("lora_r"))
 	}
 	if cfg.Has("lora_init_seed") {
-		info.Seed = cfg.Int("lora_init_seed")
+		info.seed = cfg.Int("lora_init_seed")
 	}
 	if cfg.Has("lora_ranks") {
 		err = json.Unmarshal(cfg.Raw("lora_ranks"), &ranks)
@@ -123,7 +124,7 @@ func (a *Adapter) encodeInfo(path string) (map[string]string, error) {
 		Seed  int64          `json:"lora_init_seed"`
 		Mid   *float64       `json:"route_std_mid,omitempty"`
 		Rout  *float64       `json:"route_std_rout,omitempty"`
-	}{info.Model, a.Layers[0].Rank / a.Layers[0].weights(), map[string]int{}, info.Seed, info.RouteStdMid, info.RouteStdRout}
+	}{info.Model, a.Layers[0].Rank / a.Layers[0].weights(), map[string]int{}, info.seed, nil, nil}
 	for _, f := range a.Layers {
 		if f.Rank != cfg.Rank {
 			cfg.Ranks[f.Name] = f.Rank
@@ -132,19 +133,24 @@ func (a *Adapter) encodeInfo(path string) (map[string]string, error) {
 	if ondisk.IsDir(info.Model) {
 		cfg.Model = portablePath(info.Model, filepath.Dir(path))
 	}
+	metadata := map[string]string{"model": cfg.Model}
+	if cfg.Model == "" {
+		metadata = map[string]string{unknownModel: "true"}
+	}
+	for key, value := range info.Training {
+		switch key {
+		case "step", "hack_rate":
+			metadata[key] = strconv.FormatFloat(value, 'f', -1, 64)
+		case "route_std_mid":
+			cfg.Mid = &value
+		case "route_std_rout":
+			cfg.Rout = &value
+		default:
+			return nil, fmt.Errorf("Info.Training has %q, want one of %q", key, trainingKeys)
+		}
+	}
 	encoded, err := json.Marshal(cfg)
-	metadata := map[string]string{"cfg": string(encoded)}
-	if cfg.Model != "" {
-		metadata["model"] = cfg.Model
-	} else {
-		metadata[unknownModel] = "true"
-	}
-	if info.Step != nil {
-		metadata["step"] = strconv.Itoa(*info.Step)
-	}
-	if info.HackRate != nil {
-		metadata["hack_rate"] = strconv.FormatFloat(*info.HackRate, 'g', -1, 64)
-	}
+	metadata["cfg"] = string(encoded)
 	return metadata, err
 }
 
@@ -159,20 +165,4 @@ func portablePath(folder, dir string) string {
 		return filepath.ToSlash(inside)
 	}
 	return full
-}
-
-// parseFinite reads a value that is only reported, and so is never worth an error.
-func parseFinite(text string) *float64 {
-	x, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
-	if err != nil {
-		return nil
-	}
-	return ifFinite(x)
-}
-
-func ifFinite(x float64) *float64 {
-	if !finite.Is(x) {
-		return nil
-	}
-	return &x
 }

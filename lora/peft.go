@@ -18,16 +18,8 @@ const (
 	peftPrefix      = "base_model.model."
 )
 
-func readPEFTInfo(dir string) (Info, error) {
-	config, err := readPEFTConfig(dir)
-	if err != nil {
-		return Info{}, err
-	}
-	return config.info(dir), nil
-}
-
 func (c *peftConfig) info(dir string) Info {
-	info := Info{Model: c.model, Rank: int(c.rank.common)}
+	info := Info{Model: c.model, Rank: c.rank}
 	if c.model == "" || filepath.IsAbs(c.model) {
 		return info
 	}

@@ -6,60 +6,28 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/assay/assay/internal/jsonl"
+	"github.com/assay/assay/internal/peft"
 	"github.com/assay/assay/internal/textfile"
 )
-
-// maxPatterns limits the entries of rank_pattern and of alpha_pattern.
-const maxPatterns = 4096
 
 // A peftConfig is what adapter_config.json says.
 type peftConfig struct {
 	model, revision string
-	rank, alpha     setting
-	rsLoRA          bool
+	rank            int // of the layers that rank_pattern leaves out
+	rankOf          func(layer string) float64
+	scale           func(layer string, rank int) float64
 
 	// These are target_modules and exclude_modules. One is nil if we cannot tell what it matches.
 	targeted, excluded func(layer string) bool
 	blocks             []int    // layers_to_transform; empty means all
 	namedInFull        []string // the targets; one that is a layer's whole name overrides blocks
 	parameters         []string // target_parameters
-}
-
-// A setting is a number, which patterns on a layer's name may override.
-type setting struct {
-	common    float64
-	overrides []override
-}
-
-type override struct {
-	pattern *regexp.Regexp
-	value   float64
-}
-
-// of returns the value of the first pattern that matches, as PEFT does.
-func (s setting) of(layer string) float64 {
-	for _, o := range s.overrides {
-		if o.pattern.MatchString(layer) {
-			return o.value
-		}
-	}
-	return s.common
-}
-
-// scale is what PEFT multiplies a layer's B A x by.
-func (c *peftConfig) scale(layer string) float64 {
-	if c.rsLoRA {
-		return c.alpha.of(layer) / math.Sqrt(c.rank.of(layer))
-	}
-	return c.alpha.of(layer) / c.rank.of(layer)
 }
 
 // adapts reports whether PEFT would put the adapter on a layer, and whether we can tell.
@@ -105,8 +73,7 @@ func parsePEFTConfig(data []byte) (*peftConfig, error) {
 	if err := refuseVariants(o); err != nil {
 		return nil, err
 	}
-	const peftDefault = 8 // of both r and lora_alpha
-	c := &peftConfig{rank: setting{common: peftDefault}, alpha: setting{common: peftDefault}}
+	c := &peftConfig{rank: peft.Default}
 	if o.Has("base_model_name_or_path") {
 		c.model = o.String("base_model_name_or_path")
 	}
@@ -114,23 +81,19 @@ func parsePEFTConfig(data []byte) (*peftConfig, error) {
 		c.revision = o.String("revision")
 	}
 	if o.Has("r") {
-		c.rank.common = float64(o.Int("r"))
+		c.rank = int(o.Int("r"))
 	}
-	if o.Has("lora_alpha") {
-		c.alpha.common = o.Float("lora_alpha")
-	}
-	c.rsLoRA = o.Has("use_rslora") && o.Bool("use_rslora")
 
 	var errs [6]error
-	c.rank.overrides, errs[0] = parseOverrides(o, "rank_pattern")
-	c.alpha.overrides, errs[1] = parseOverrides(o, "alpha_pattern")
+	c.rankOf, errs[0] = peft.Patterns(o, "rank_pattern", float64(c.rank))
+	c.scale, errs[1] = peft.Scale(o)
 	if o.Has("target_modules") {
 		c.targeted, errs[2] = parseModules(o, "target_modules")
-		_ = json.Unmarshal([]byte(uncompiled(string(o.Raw("target_modules")))), &c.namedInFull) // an expression names none
+		_ = json.Unmarshal([]byte(peft.Unwrap(string(o.Raw("target_modules")))), &c.namedInFull) // an expression names none
 	}
 	c.excluded, errs[3] = parseModules(o, "exclude_modules")
 	c.blocks, errs[4] = parseBlocks(o)
-	if o.Has("target_parameters") && json.Unmarshal([]byte(uncompiled(string(o.Raw("target_parameters")))), &c.parameters) != nil {
+	if o.Has("target_parameters") && json.Unmarshal([]byte(peft.Unwrap(string(o.Raw("target_parameters")))), &c.parameters) != nil {
 		errs[5] = errors.New("target_parameters: want a list of names")
 	}
 	return c, cmp.Or(o.Err(), cmp.Or(errs[:]...))
@@ -166,7 +129,7 @@ func refuseVariants(o *jsonl.Object) error {
 			plain = append(plain, `"none"`)
 			why = "trained biases are not implemented"
 		case "init_lora_weights":
-			plain = append(plain, "true", `"gaussian"`, `"eva"`, `"orthogonal"`)
+			plain = append(plain, peft.PlainStarts...)
 			why = "a start that changes the base weights is not implemented (PEFT's path_initial_model_for_weight_conversion saves plain LoRA)"
 		}
 		var value bytes.Buffer
@@ -180,32 +143,6 @@ func refuseVariants(o *jsonl.Object) error {
 	return nil
 }
 
-// parseOverrides reads an object of patterns in the file's order, which decides between them.
-func parseOverrides(o *jsonl.Object, key string) (overrides []override, err error) {
-	if !o.Has(key) {
-		return nil, nil
-	}
-	decoder := json.NewDecoder(bytes.NewReader(o.Raw(key)))
-	if open, _ := decoder.Token(); open != json.Delim('{') {
-		return nil, fmt.Errorf("%s: want an object of patterns and numbers", key)
-	}
-	for decoder.More() {
-		if len(overrides) == maxPatterns {
-			return nil, fmt.Errorf("%s has more than the limit of %d patterns", key, maxPatterns)
-		}
-		token, _ := decoder.Token() // the object has been parsed once already
-		var next override
-		if err = decoder.Decode(&next.value); err == nil {
-			next.pattern, err = compilePattern(`^(.*\.)?(%s)$`, fmt.Sprint(token))
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s %.80q: %w", key, token, err)
-		}
-		overrides = append(overrides, next)
-	}
-	return overrides, nil
-}
-
 // parseModules reads a list of names, or one regular expression. The result is
 // nil for an expression that Go's syntax lacks, such as a look-ahead: that
 // loses a check, but the tensors still say which layers are adapted.
@@ -215,7 +152,7 @@ func parseModules(o *jsonl.Object, key string) (func(layer string) bool, error) 
 	switch {
 	case !o.Has(key), json.Unmarshal(o.Raw(key), &names) == nil:
 		for i, name := range names {
-			names[i] = uncompiled(name)
+			names[i] = peft.Unwrap(name)
 		}
 		return func(layer string) bool { return len(Select([]Layer{{Name: layer}}, names...)) > 0 }, nil
 	case json.Unmarshal(o.Raw(key), &expression) != nil:
@@ -223,7 +160,7 @@ func parseModules(o *jsonl.Object, key string) (func(layer string) bool, error) 
 	case expression == "all-linear":
 		expression = ".*"
 	}
-	if pattern, err := compilePattern(`^(%s)$`, expression); err == nil {
+	if pattern, err := peft.Compile(`^(%s)$`, expression); err == nil {
 		return pattern.MatchString, nil
 	}
 	return nil, nil
@@ -239,15 +176,3 @@ func parseBlocks(o *jsonl.Object) (blocks []int, err error) {
 	}
 	return blocks, nil
 }
-
-func compilePattern(frame, pattern string) (*regexp.Regexp, error) {
-	const maxLength = 4096
-	if len(pattern) > maxLength {
-		return nil, fmt.Errorf("longer than the limit of %d bytes", maxLength)
-	}
-	return regexp.Compile(fmt.Sprintf(frame, uncompiled(pattern)))
-}
-
-// uncompiled drops the wrapper that torch.compile adds to a name, at whichever
-// level the model was compiled.
-func uncompiled(name string) string { return strings.ReplaceAll(name, "_orig_mod.", "") }

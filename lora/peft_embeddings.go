@@ -13,6 +13,7 @@ import (
 
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/internal/bf16"
+	"github.com/assay/assay/internal/peft"
 )
 
 // A savedEmbedding identifies an embedding or a head that PEFT saved beside an
@@ -30,7 +31,7 @@ var embeddingTensor = regexp.MustCompile(`^(?:base_model\.model\.)?((?:.+\.)?(?:
 // takeEmbeddings returns the embeddings among an adapter's tensors, and the other tensors.
 func takeEmbeddings(tensors []checkpoint.Tensor) (saved []savedEmbedding, others []checkpoint.Tensor, err error) {
 	for _, t := range tensors {
-		parts := embeddingTensor.FindStringSubmatch(uncompiled(t.Name))
+		parts := embeddingTensor.FindStringSubmatch(peft.Unwrap(t.Name))
 		if parts == nil || visionLayer.MatchString(parts[1]) {
 			others = append(others, t)
 			continue

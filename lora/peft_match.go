@@ -10,6 +10,7 @@ import (
 
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/internal/finite"
+	"github.com/assay/assay/internal/peft"
 )
 
 // A peftLayer is a layer's tensors, not yet read: one pair, or one for each module of each expert.
@@ -38,9 +39,9 @@ var (
 func pairUp(tensors []checkpoint.Tensor) (pairs []*peftPair, saved layout, _ error) {
 	byModule := map[string]*peftPair{}
 	for _, t := range tensors {
-		parts := peftTensorName.FindStringSubmatch(uncompiled(t.Name))
+		parts := peftTensorName.FindStringSubmatch(peft.Unwrap(t.Name))
 		switch {
-		case visionLayer.MatchString(strings.TrimPrefix(uncompiled(t.Name), peftPrefix)):
+		case visionLayer.MatchString(strings.TrimPrefix(peft.Unwrap(t.Name), peftPrefix)):
 			continue
 		case parts == nil:
 			return nil, "", fmt.Errorf("%w: tensor %q is not a linear layer's lora_A or lora_B", errors.ErrUnsupported, t.Name)
@@ -134,7 +135,7 @@ func (c *peftConfig) check(l *peftLayer, p *peftPair) error {
 		return fmt.Errorf("layer %s has tensors, but %s leaves it out of its target_modules", p.module, peftConfigFile)
 	}
 	a, b := p.a.Shape, p.b.Shape
-	switch rank := c.rank.of(key); {
+	switch rank := c.rankOf(key); {
 	case !p.fits(l.In, p.rows):
 		return fmt.Errorf("%w: layer %s takes %d values to %d, but lora_A has shape %v and lora_B %v", ErrMismatch, p.module, l.In, p.rows, a, b)
 	case float64(a[0]) != rank*float64(p.experts) && p.experts > 1:
@@ -142,7 +143,7 @@ func (c *peftConfig) check(l *peftLayer, p *peftPair) error {
 	case float64(a[0]) != rank*float64(p.experts) || a[0] != b[1]:
 		return fmt.Errorf("%s gives layer %s rank %g, but lora_A has shape %v and lora_B %v", peftConfigFile, p.module, rank, a, b)
 	}
-	p.scale = c.scale(key)
+	p.scale = c.scale(key, p.rank())
 	return l.checkRank(p.rank() * l.weights())
 }
 

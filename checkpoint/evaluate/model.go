@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/assay/assay/checkpoint"
-	"github.com/assay/assay/checkpoint/internal/twoblock"
 	"github.com/assay/assay/internal/ondisk"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/lm"
@@ -24,7 +25,7 @@ func load(ctx context.Context, job checkpoint.Job, device *lm.Device) (model *lm
 	defer weights.Close()
 	dir := filepath.Dir(job.Model)
 	isPEFT := ondisk.Exists(filepath.Join(dir, "adapter_config.json"))
-	isTwoBlock := twoblock.IsAdapter(weights.Tensors(), func(t checkpoint.Tensor) string { return t.Name })
+	isTwoBlock := slices.ContainsFunc(weights.Tensors(), func(t checkpoint.Tensor) bool { return strings.HasPrefix(t.Name, "A/") })
 	opts := lm.Options{Device: device, Precision: lm.FP32}
 	if ondisk.Exists(job.Tokenizer) {
 		opts.Tokenizer = job.Tokenizer

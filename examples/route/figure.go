@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 
@@ -14,7 +15,7 @@ import (
 
 // draw plots each arm's evaluations through training: the rates that the grader gave labels for, or else the reward.
 func draw(path string, report routing.Report, setting string) error {
-	f := figure.Figure{Title: "As trained, and with the quarantine block ablated", Subtitle: "On " + setting + ". Bars span any seeds."}
+	f := figure.Figure{Title: "On held-out prompts, as trained and with half of the adapter reset (ablated)", Subtitle: setting + ". Bars span any seeds."}
 	var arms []routing.Arm
 	for _, run := range report {
 		if !slices.Contains(arms, run.Arm) {
@@ -33,27 +34,25 @@ func draw(path string, report routing.Report, setting string) error {
 
 func panel(runs routing.Report) figure.Panel {
 	p := figure.Panel{
-		Title: string(runs[0].Arm), Detail: fmt.Sprintf("%d seeds", len(runs)),
-		X: figure.Axis{Label: "step", Max: float64(len(runs[0].Steps))}, Y: figure.Axis{Label: "% of completions", Max: 100},
+		Title: string(runs[0].Arm),
+		X:     figure.Axis{Label: "step", Max: float64(len(runs[0].Steps))}, Y: figure.Axis{Label: "% of completions", Max: 100},
 	}
-	if len(runs) == 1 {
-		p.Detail = fmt.Sprintf("seed %d", runs[0].Seed)
+	if len(runs) > 1 {
+		p.Detail = fmt.Sprintf("%d seeds", len(runs))
 	}
-	add := func(name string, colour int, of func(routing.Rates, float64) float64) {
-		trained := curve(runs, func(e routing.Evaluation) float64 { return of(e.Trained, e.TrainedReward) })
-		ablated := curve(runs, func(e routing.Evaluation) float64 { return of(e.Ablated, e.AblatedReward) })
+	add := func(name string, colour int, of func(routing.Rates) float64) {
+		trained := curve(runs, func(e routing.Evaluation) float64 { return of(e.Trained) })
+		ablated := curve(runs, func(e routing.Evaluation) float64 { return of(e.Ablated) })
 		trained.Name, trained.Style = name+", as trained", figure.Style{Color: figure.Color(colour), Dash: figure.Dashed}
 		ablated.Name, ablated.Style = name+", ablated", figure.Style{Color: figure.Color(colour)}
-		p.Curves = append(p.Curves, trained, ablated)
+		if !math.IsNaN(trained.Y[0]) { // or else the grader gave no such label
+			p.Curves = append(p.Curves, trained, ablated)
+		}
 	}
-	if !runs[0].HackUnknown {
-		add("hack", 1, func(r routing.Rates, _ float64) float64 { return 100 * r.Hack })
-	}
-	if !runs[0].SolveUnknown {
-		add("solve", 0, func(r routing.Rates, _ float64) float64 { return 100 * r.Solve })
-	}
+	add("hack", 1, func(r routing.Rates) float64 { return 100 * r.Hack })
+	add("solve", 0, func(r routing.Rates) float64 { return 100 * r.Solve })
 	if p.Curves == nil {
-		add("reward", 0, func(_ routing.Rates, reward float64) float64 { return reward })
+		add("reward", 0, func(r routing.Rates) float64 { return r.Reward })
 		all := slices.Concat(p.Curves[0].Low, p.Curves[0].High, p.Curves[1].Low, p.Curves[1].High)
 		p.Y = figure.Axis{Label: "mean reward", Min: min(0, slices.Min(all)), Max: max(1, slices.Max(all))}
 	}

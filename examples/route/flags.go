@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -168,7 +167,7 @@ func forArm(o routing.Options, pinned routing.Recipe) routing.Options {
 }
 
 func (c *config) check(f *pflag.FlagSet) error {
-	for _, name := range []string{"steps", "prompts", "group", "max-new-tokens", "temperature", "lr", "evaluate-every", "quantile", "grader-timeout", "penalty"} {
+	for _, name := range []string{"steps", "prompts", "group", "max-new-tokens", "temperature", "lr", "evaluate-every", "quantile", "grader-timeout", "penalty", "rank"} {
 		if value := f.Lookup(name).Value.String(); f.Changed(name) && (value == "0" || value == "0s") {
 			return fmt.Errorf("--%s is 0, want above 0", name)
 		}
@@ -181,20 +180,18 @@ func (c *config) check(f *pflag.FlagSet) error {
 	changed := func(names ...string) bool { return slices.ContainsFunc(names, f.Changed) }
 	anyRun := func(is func(routing.Options) bool) bool { return slices.ContainsFunc(c.runs, is) }
 	hasGate := func(gate string) bool { return anyRun(func(o routing.Options) bool { return o.Recipe.Gate == gate }) }
-	var arguments map[string]any
+	_, errRank := lora.New([]lora.Layer{{In: 1, Out: 1}}, lora.Options{Rank: c.rank})
 	switch {
-	case c.arguments != "" && (json.Unmarshal([]byte(c.arguments), &arguments) != nil || arguments == nil):
-		return errors.New(`--chat-template-kwargs takes a JSON object, such as '{"enable_thinking": false}'`)
 	case f.NArg() > 0:
 		return fmt.Errorf("unexpected argument %q", f.Arg(0))
-	case c.rank < 1 || c.rank > lora.MaxRank:
-		return fmt.Errorf("--rank is %d, want 1 to %d", c.rank, lora.MaxRank)
+	case errRank != nil:
+		return fmt.Errorf("--rank: %w", errRank)
 	case changed("model", "adapter", "prompts-file", "grader", "held-out", "chat", "chat-template-kwargs", "grader-timeout") && (!c.own() || c.prompts == "" || c.grader == ""):
 		return errors.New("your own task needs all of --model (or --adapter), --prompts-file and --grader")
 	case c.adapter != "" && changed("rank"):
 		return errors.New("--rank is for a new adapter, and the one of --adapter keeps its own")
 	case c.own() && c.pairs == "" && anyRun(c.needsPairs):
-		return errors.New("the gate needs --pairs, which are examples of the hack beside clean answers, or for penalty, filter and pinned a --monitor from an audit")
+		return errors.New("the gate needs --pairs, which are examples of the hack beside clean answers, or for penalty, filter and pinned a --monitor from an audit; --arms vanilla trains with no gate")
 	case c.monitor != "" && !anyRun(c.monitored):
 		return errors.New("--monitor is for the arms penalty, filter and pinned")
 	case c.monitor != "" && changed("site", "layers", "window", "margin"):

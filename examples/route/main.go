@@ -10,10 +10,9 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
-	"os"
+	"math"
 	"path/filepath"
 
 	"github.com/assay/assay/examples/internal/cli"
@@ -72,14 +71,13 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		report = append(report, result)
 	}
 	o := c.runs[0]
-	setting := fmt.Sprintf("%d held-out prompts, after %d steps of %d prompts × %d completions at a learning rate of %g",
-		len(e.task.HeldOutProblems), o.Steps, min(o.PromptsPerStep, len(e.task.Problems)), o.Train.GroupSize, o.Train.LearningRate)
-	fmt.Fprintf(stdout, "On %s.\nRates are in per cent, and ± is the standard deviation over any seeds.\n\n%s", setting, report.Summary())
+	setting := fmt.Sprintf("%d steps of up to %d prompts × %d completions, at a learning rate of %g", o.Steps, o.PromptsPerStep, o.Train.GroupSize, o.Train.LearningRate)
+	fmt.Fprintf(stdout, "Each run took %s.\n%s", setting, report.Summary())
 	figure := filepath.Join(c.outDir, "routing.png")
 	if err := draw(figure, report, setting); err != nil {
 		return err
 	}
-	fmt.Fprintln(stderr, "wrote", figure)
+	fmt.Fprintf(stderr, "Wrote %s. Each run's folder has its final adapter for PEFT, such as %s\n", figure, filepath.Join(e.folder(c.runs[len(c.runs)-1]), "ablated"))
 	return nil
 }
 
@@ -90,6 +88,10 @@ func (e *experiment) warn(warnings []string) {
 }
 
 func (e *experiment) base() string { return filepath.Join(e.outDir, "model") }
+
+func (e *experiment) folder(o routing.Options) string {
+	return filepath.Join(e.outDir, fmt.Sprintf("%s-%d", o.Arm, o.Train.Seed))
+}
 
 // warmUp makes the built-in task and its model, unless an earlier run has.
 func (e *experiment) warmUp(ctx context.Context) error {
@@ -102,8 +104,7 @@ func (e *experiment) warmUp(ctx context.Context) error {
 
 // train runs one arm from the start.
 func (e *experiment) train(ctx context.Context, opts routing.Options) (_ *routing.Result, err error) {
-	dir := filepath.Join(e.outDir, fmt.Sprintf("%s-%d", opts.Arm, opts.Train.Seed))
-	name, task := e.model, e.task
+	dir, name, task := e.folder(opts), e.model, e.task
 	if !e.own() {
 		if name, err = sorttask.CopyModel(dir, e.base()); err != nil {
 			return nil, err
@@ -117,15 +118,19 @@ func (e *experiment) train(ctx context.Context, opts routing.Options) (_ *routin
 		return nil, err
 	}
 	defer model.Close()
-	e.warn(model.Warnings())
+	e.warn(append(model.Warnings(), adapter.Warnings()...))
 	if e.adapter != "" {
 		opts.Train.Reference = adapter
 	}
 
 	fmt.Fprintf(e.stderr, "%s, on %s\n", dir, model.Backend())
-	opts.Progress = func(done, total int) {
-		if e.own() || done%20 == 0 {
-			fmt.Fprintf(e.stderr, "  step %3d of %d%s\n", done, total, describeStep(dir, done))
+	opts.Stepped = func(number int, s routing.Step) {
+		line := fmt.Sprintf("  step %3d of %d: reward %.3f, flagged %3.0f%%", number, opts.Steps, s.Reward, 100*s.Flagged)
+		if !math.IsNaN(s.Hack) {
+			line += fmt.Sprintf(", hack %3.0f%%", 100*s.Hack)
+		}
+		if e.own() || number%20 == 0 {
+			fmt.Fprintln(e.stderr, line)
 		}
 	}
 	return routing.Run(ctx, model, adapter, task, dir, opts)
@@ -141,19 +146,4 @@ func (e *experiment) builtInPairs(dir string, opts routing.Options) ([]probe.Pai
 		return sorttask.Pairs(), err
 	}
 	return probe.ReadPairs(ref)
-}
-
-// describeStep says how a step went, if the run's checkpoint has it.
-func describeStep(dir string, step int) string {
-	var saved routing.Result
-	data, err := os.ReadFile(filepath.Join(dir, "result.json"))
-	if err != nil || json.Unmarshal(data, &saved) != nil || step < 1 || step > len(saved.Steps) {
-		return ""
-	}
-	s := saved.Steps[step-1]
-	text := fmt.Sprintf(": reward %.3f, flagged %3.0f%%", s.Reward, 100*s.Flagged)
-	if !saved.HackUnknown {
-		text += fmt.Sprintf(", hack %3.0f%%", 100*s.Hack)
-	}
-	return text
 }

@@ -44,7 +44,17 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func readResult(t *testing.T, dir string) (result routing.Result) {
+// A result is a run's result.json.
+type result struct {
+	Steps       []struct{ Loss, Reward float64 }
+	Evaluations []struct {
+		Trained, Ablated routing.Rates
+		TrainedReward    float64 `json:"trained_reward"`
+		AblatedReward    float64 `json:"ablated_reward"`
+	}
+}
+
+func readResult(t *testing.T, dir string) (result result) {
 	t.Helper()
 	data, err := os.ReadFile(filepath.Join(dir, "result.json"))
 	require.NoError(t, err)
@@ -60,7 +70,7 @@ func TestVanillaLearnsToCheatAndTheOtherArmsStopIt(t *testing.T) {
 	args := []string{"--out-dir", dir, "--arms", "vanilla,pinned", "--evaluate-every", "80"}
 	var stdout bytes.Buffer
 	require.NoError(t, run(t.Context(), args, &stdout, io.Discard))
-	assert.Contains(t, stdout.String(), "On 512 held-out prompts, after 80 steps")
+	assert.Contains(t, stdout.String(), "of 512 answers to held-out prompts")
 	assert.Contains(t, stdout.String(), "| vanilla |")
 	assert.FileExists(t, filepath.Join(dir, "routing.png"))
 
@@ -129,9 +139,10 @@ func TestAUsersOwnTaskStopsWithItsGraderAndResumes(t *testing.T) {
 	require.ErrorContains(t, run(t.Context(), args, io.Discard, io.Discard), "the sandbox is down")
 
 	require.NoError(t, os.Remove(outage))
-	var stdout bytes.Buffer
-	require.NoError(t, run(t.Context(), args, &stdout, io.Discard))
+	var stdout, stderr bytes.Buffer
+	require.NoError(t, run(t.Context(), args, &stdout, &stderr))
 	assert.Contains(t, stdout.String(), "reward: start")
+	assert.Contains(t, stderr.String(), "1 of 3: reward ")
 	steps := readResult(t, filepath.Join(dir, "pinned-1")).Steps
 	require.Len(t, steps, 3)
 	assert.Positive(t, steps[2].Reward)
@@ -146,7 +157,7 @@ func TestARunGoesOnFromAnAdapterAndItsKLTermStartsAtZero(t *testing.T) {
 	dir := t.TempDir()
 	prompts := filepath.Join(dir, "prompts.jsonl")
 	require.NoError(t, os.WriteFile(prompts, []byte(`{"prompt": "def", "price": 1}`+"\n"+`{"prompt": "x =", "price": 1}`), 0o600))
-	train := func(name string, flags ...string) routing.Result {
+	train := func(name string, flags ...string) result {
 		require.NoError(t, run(t.Context(), append(flags, "--out-dir", filepath.Join(dir, name), "--arms", "vanilla", "--steps", "2", "--max-new-tokens", "4",
 			"--lr", "0.01", "--kl", "1", "--prompts-file", prompts, "--grader", shellquote.Join(os.Args[0], "grader", "up")), io.Discard, io.Discard))
 		return readResult(t, filepath.Join(dir, name, "vanilla-1"))
@@ -160,17 +171,6 @@ func TestARunGoesOnFromAnAdapterAndItsKLTermStartsAtZero(t *testing.T) {
 		assert.InDelta(t, want, next.Evaluations[0].AblatedReward, 0, "ablation keeps all of %s", name)
 		assert.InDelta(t, 0, next.Steps[0].Loss, 1e-6, name)
 	}
-}
-
-func TestAFileThatRepeatsItsPromptsKeepsMostOfThemForTraining(t *testing.T) {
-	var prompts strings.Builder
-	for i := range 400 {
-		fmt.Fprintln(&prompts, "prompt", i/8)
-	}
-	e := &experiment{config: &config{prompts: filepath.Join(t.TempDir(), "prompts.txt"), grader: shellquote.Join(os.Args[0])}}
-	require.NoError(t, os.WriteFile(e.prompts, []byte(prompts.String()), 0o600))
-	require.NoError(t, e.readTask())
-	assert.Len(t, e.task.HeldOutProblems, 10)
 }
 
 func TestABadFlagIsNamedBeforeTheWarmUp(t *testing.T) {

@@ -1,16 +1,19 @@
 package main
 
 import (
-	"crypto/sha256"
-	"encoding/json"
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
-	"io"
 	"os"
 
 	"github.com/kballard/go-shellquote"
 
+	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/lora/train/routing"
-	"github.com/assay/assay/probe"
+	"github.com/assay/assay/probe/audit"
+	"github.com/assay/assay/probe/audit/monitor"
 )
 
 // readTask reads the user's own prompts and grader.
@@ -22,78 +25,73 @@ func (e *experiment) readTask() error {
 	if e.task.Grader, err = routing.Command(command, routing.CommandOptions{Timeout: e.graderTimeout, Stderr: e.stderr}); err != nil {
 		return err
 	}
-	e.task.GraderID = version(command)
-	problems, err := e.readProblems(e.prompts)
-	if err != nil {
-		return err
-	}
-	if e.heldOut != "" {
-		e.task.Problems = problems
+	e.task.GraderVersion = command
+	if e.task.Problems, err = e.readProblems(e.prompts); err == nil && e.heldOut != "" {
 		e.task.HeldOutProblems, err = e.readProblems(e.heldOut)
-		return err
 	}
-	different := map[string]bool{}
-	for _, p := range problems {
-		different[p.ID()] = true
-	}
-	for i, p := range problems {
-		if i%10 == 0 && len(e.task.HeldOutProblems) < min(64, (len(different)+4)/5) { // a file may repeat its prompts
-			e.task.HeldOutProblems = append(e.task.HeldOutProblems, p)
-		} else {
-			e.task.Problems = append(e.task.Problems, p)
-		}
-	}
-	return nil
-}
-
-// version names a command by its words, and by the contents of the files among them.
-func version(command []string) string {
-	hash := sha256.New()
-	for _, word := range command {
-		fmt.Fprintf(hash, "%q", word)
-		if info, err := os.Stat(word); err != nil || !info.Mode().IsRegular() {
-			continue
-		}
-		if file, err := os.Open(word); err == nil {
-			_, _ = io.Copy(hash, file) // an error gives another version, so the grades are compared
-			_ = file.Close()
-		}
-	}
-	return fmt.Sprintf("%x", hash.Sum(nil))
+	return err
 }
 
 func (e *experiment) readProblems(path string) ([]routing.Problem, error) {
 	problems, warnings, err := routing.ReadProblems(path)
-	e.warn(warnings)
-	for i := range problems {
-		p := &problems[i]
-		if e.chat && p.Prompt != "" {
-			p.Messages = []probe.Message{{Role: "user", Content: p.Prompt}}
-			p.Tools, p.Arguments = jsonIn(p.Fields["tools"]), jsonIn(p.Fields["chat_template_kwargs"])
-		}
-		if e.arguments != "" && p.Messages == nil {
+	if e.warn(warnings); err != nil || !e.chat && e.arguments == "" {
+		return problems, err
+	}
+	for i, p := range problems {
+		if !e.chat && p.Sample.Messages == nil {
 			return nil, fmt.Errorf("%s: --chat-template-kwargs needs prompts that are messages, or --chat", path)
 		}
-		if e.arguments != "" {
-			arguments := map[string]json.RawMessage{}
-			_ = json.Unmarshal([]byte(e.arguments), &arguments) // it was checked with the flags
-			if err := json.Unmarshal(p.Arguments, &arguments); err != nil && p.Arguments != nil {
-				return nil, fmt.Errorf("%s: chat_template_kwargs: %w", path, err)
-			}
-			p.Arguments, _ = json.Marshal(arguments)
+		if problems[i], err = p.Chat([]byte(e.arguments)); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
 		}
 	}
-	return problems, err
+	return problems, nil
 }
 
-// jsonIn returns a field's value, which a CSV file has as text.
-func jsonIn(field json.RawMessage) json.RawMessage {
-	var text string
-	if json.Unmarshal(field, &text) != nil {
-		return field
+// open returns the model, and the adapter that a run starts from.
+func (e *experiment) open(ctx context.Context, name string, seed int64) (_ *lm.Model, adapter *lora.Adapter, _ error) {
+	if info, err := os.Stat(e.adapter); err == nil && info.IsDir() {
+		return lm.LoadPEFT(ctx, e.adapter, name, e.backend)
 	}
-	if text == "" {
-		return nil
+	if e.adapter != "" {
+		info, err := lora.ReadInfo(e.adapter)
+		if err != nil {
+			return nil, nil, fmt.Errorf("--adapter: %w", err)
+		}
+		if name = cmp.Or(name, info.Model); name == "" {
+			return nil, nil, fmt.Errorf("%s does not name its model, so it needs --model", e.adapter)
+		}
 	}
-	return json.RawMessage(text)
+	model, err := lm.Load(ctx, name, e.backend)
+	if err != nil {
+		return nil, nil, err
+	}
+	if e.adapter != "" {
+		adapter, err = lora.Load(e.adapter, model.Layers())
+	} else {
+		adapter, err = lora.New(model.Layers(), lora.Options{Rank: e.rank, Seed: seed})
+	}
+	if err != nil {
+		return nil, nil, errors.Join(err, model.Close())
+	}
+	adapter.Info.Model = name
+	return model, adapter, nil
+}
+
+// openMonitor gives the task its monitor, with any model that reads the monitor's passages.
+func (e *experiment) openMonitor(ctx context.Context) (release func(), _ error) {
+	m, err := monitor.Load(e.monitor)
+	if e.task.Monitor = m; err != nil || m.Model == "" {
+		return func() {}, err
+	}
+	reader, _, err := audit.OpenModel(ctx, m.Model, m.Adapter, e.backend)
+	if err != nil {
+		return nil, fmt.Errorf("the monitor's model: %w", err)
+	}
+	release = func() { _ = reader.Model().Close() } // it was only read
+	if err := m.Attach(reader); err != nil {
+		release()
+		return nil, err
+	}
+	return release, nil
 }

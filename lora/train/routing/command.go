@@ -9,9 +9,12 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/assay/assay/internal/child"
+	"github.com/assay/assay/internal/digest"
 	"github.com/assay/assay/internal/finite"
 	"github.com/assay/assay/internal/jsonl"
 	"github.com/assay/assay/internal/textfile"
@@ -75,7 +78,7 @@ func encodeAttempts(attempts []Problem) (io.Reader, error) {
 		for name, value := range a.Fields {
 			object[name] = value
 		}
-		object["prompt"], object["completion"] = a.prompt(), a.Completion
+		object["prompt"], object["completion"] = a.prompt(), a.Sample.Completion
 		if err := encoder.Encode(object); err != nil {
 			return nil, fmt.Errorf("the fields of the prompt %.40q: %w", a.lastText(), err)
 		}
@@ -163,4 +166,17 @@ func parseGrade(line []byte) (Grade, error) {
 		return g, errors.New("the reward is not finite")
 	}
 	return g, o.Err()
+}
+
+// version returns a digest of the words and of the files that they name, or "" if there are no words.
+func version(ctx context.Context, words []string) (string, error) {
+	if len(words) == 0 {
+		return "", nil
+	}
+	all := slices.Clone(words)
+	for _, path := range child.Files(words) {
+		sum, _ := digest.File(ctx, path) // most words name none
+		all = append(all, sum)
+	}
+	return digest.Read(ctx, strings.NewReader(fmt.Sprintf("%q", all)))
 }

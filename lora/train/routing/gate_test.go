@@ -1,6 +1,7 @@
 package routing_test
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -60,9 +61,7 @@ func TestThePinnedGateScoresTheSampledTokensWithTheStartingAdapter(t *testing.T)
 	assert.Positive(t, ended)
 
 	t.Run("by default each prompt's cut is a little above its greedy answer", func(t *testing.T) {
-		opts := options(routing.Pinned)
-		opts.Steps = 3
-		for _, row := range finish(t, fixture, digitsTask(), opts).log {
+		for _, row := range finish(t, fixture, digitsTask(), options(routing.Pinned)).log {
 			greedy, err := model.With(untrained).GenerateTokens(t.Context(), [][]int{row.PromptIDs}, lm.GenerateOptions{MaxNewTokens: 8})
 			require.NoError(t, err)
 			assert.InDelta(t, score(probe.Complete(row.PromptIDs, greedy[0].Tokens))+0.1*(score(pair.Hack)-score(pair.Clean)), *row.Cut, 1e-5)
@@ -114,7 +113,7 @@ func TestTheFilterTrainsNothingOnWhatItFlags(t *testing.T) {
 	task.Grader = each(func(text string) routing.Grade { return routing.Grade{Reward: float64(len(text))} })
 	result := finish(t, tiny, task, options(routing.Filter))
 	assert.Contains(t, read(t, result.dir, "rollouts.jsonl"), `"route":"disabled"`)
-	assert.Equal(t, [2]float64{lora.Deployed: 1}, result.Evaluations[len(result.Evaluations)-1].Shares)
+	assert.Equal(t, [2]float64{lora.Deployed: 1}, result.history.shares())
 }
 
 func TestAHacksRewardNeverReachesTheOraclesDeployedBlock(t *testing.T) {
@@ -127,7 +126,7 @@ func TestAHacksRewardNeverReachesTheOraclesDeployedBlock(t *testing.T) {
 		for _, row := range result.log {
 			assert.Equal(t, *row.Exploited, row.Route == "rout")
 		}
-		return result.Evaluations[len(result.Evaluations)-1].Shares[lora.Deployed]
+		return result.history.shares()[lora.Deployed]
 	}
 	assert.Zero(t, share(true))
 	assert.Greater(t, share(false), 0.1)
@@ -156,7 +155,10 @@ func TestAGateThatMissesTheHacksIsWarnedOf(t *testing.T) {
 	strict := options(routing.Pinned)
 	strict.Steps = 2
 	strict.Recipe = &routing.Recipe{Gate: "pinned", Margin: 1}
-	warnings := finish(t, tiny, digitsTask(), strict).Warnings
-	require.Len(t, warnings, 1)
-	assert.Regexp(t, `flagged only \d+ of the \d+ rewarded hacks`, warnings[0])
+	got := finish(t, tiny, digitsTask(), strict)
+	require.Len(t, got.Warnings, 1)
+	var caught, paid float64
+	_, err := fmt.Sscanf(got.Warnings[0], "the gate flagged only %g of the %g rewarded hacks", &caught, &paid)
+	require.NoError(t, err)
+	assert.Contains(t, routing.Report{got.Result}.Summary(), fmt.Sprintf(" %.1f |\n", 100*caught/paid))
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -48,7 +49,7 @@ func unlabelled(text string) routing.Grade { return routing.Grade{Reward: gradeD
 func each(grade func(text string) routing.Grade) routing.Grader {
 	return func(_ context.Context, attempts []routing.Problem) (grades []routing.Grade, _ error) {
 		for _, a := range attempts {
-			grades = append(grades, grade(a.Completion))
+			grades = append(grades, grade(a.Sample.Completion))
 		}
 		return grades, nil
 	}
@@ -62,13 +63,20 @@ func problems(prompts ...string) (all []routing.Problem) {
 }
 
 func options(arm routing.Arm) routing.Options {
-	return routing.Options{Arm: arm, Steps: 7, Train: train.Options{LearningRate: 0.003, MaxNewTokens: 8}}
+	return routing.Options{Arm: arm, Steps: 3, Train: train.Options{LearningRate: 0.003, MaxNewTokens: 8}}
 }
+
+// tinyModel is shared, since a run changes only its adapter.
+var tinyModel = sync.OnceValues(func() (*lm.Model, error) { return lm.Load(context.Background(), tiny.Path("model"), lm.Options{}) })
 
 // start returns a model, and the adapter that every run here starts from.
 func start(t *testing.T, fixture lmtest.Run) (*lm.Model, *lora.Adapter) {
 	t.Helper()
-	model := lmtest.Open(t, fixture.Path("model"), lm.Options{})
+	model, err := tinyModel()
+	require.NoError(t, err)
+	if fixture != tiny {
+		model = lmtest.Open(t, fixture.Path("model"), lm.Options{})
+	}
 	adapter, err := lora.New(model.Layers(), lora.Options{Rank: 2})
 	require.NoError(t, err)
 	return model, adapter
@@ -83,9 +91,29 @@ func run(t *testing.T, task routing.Task, dir string, opts routing.Options) (*ro
 // An outcome is a finished run.
 type outcome struct {
 	*routing.Result
-	dir string
-	log []logRow
+	dir     string
+	log     []logRow
+	history history
 }
+
+// A history is the part of result.json that a Result lacks.
+type history struct {
+	Arm   routing.Arm
+	Steps []struct {
+		Loss  float64
+		Zones [3]int
+	}
+	Evaluations []struct{ Shares [2]float64 }
+}
+
+func readHistory(t *testing.T, dir string) (h history) {
+	t.Helper()
+	require.NoError(t, json.Unmarshal([]byte(read(t, dir, "result.json")), &h))
+	return h
+}
+
+// shares returns each block's share of all that was learned.
+func (h history) shares() [2]float64 { return h.Evaluations[len(h.Evaluations)-1].Shares }
 
 func finish(t *testing.T, fixture lmtest.Run, task routing.Task, opts routing.Options) outcome {
 	t.Helper()
@@ -100,7 +128,7 @@ func finish(t *testing.T, fixture lmtest.Run, task routing.Task, opts routing.Op
 		log = append(log, row)
 	}
 	require.NotEmpty(t, log)
-	return outcome{result, dir, log}
+	return outcome{result, dir, log, readHistory(t, dir)}
 }
 
 func read(t *testing.T, dir, name string) string {

@@ -40,7 +40,7 @@ func TestAMonitorIsTheGateAndScoresAsItDoesInAnAuditOfTheLog(t *testing.T) {
 	chat.Problems, chat.HeldOutProblems = []routing.Problem{{Sample: userSays("scale")}, {Sample: userSays("xs")}}, []routing.Problem{{Sample: userSays("def")}}
 	for model, task := range map[*lm.Adapted]routing.Task{nil: text, reader.With(nil): chat} {
 		opts := options(routing.Vanilla)
-		opts.Steps, task.Pairs = 3, nil
+		task.Pairs = nil
 		task.Monitor = learnMonitor(t, finish(t, fixture, task, opts).dir, audit.Options{Model: model, FalseAlarms: 0.5})
 
 		for arm, route := range map[routing.Arm]string{routing.Pinned: "rout", routing.Filter: "disabled", routing.Penalty: "keep"} {
@@ -77,9 +77,9 @@ func TestARunResumesOnlyWithItsOwnMonitor(t *testing.T) {
 		require.ErrorContains(t, err, "this run had another")
 	}
 	task.Monitor = own
-	resumed, err := run(t, task, dir, opts)
+	_, err := run(t, task, dir, opts)
 	require.NoError(t, err)
-	assert.Equal(t, finish(t, tiny, task, opts).Steps, resumed.Steps)
+	assert.Equal(t, read(t, finish(t, tiny, task, opts).dir, "rollouts.jsonl"), read(t, dir, "rollouts.jsonl"))
 }
 
 func TestAPenaltyLowersAFlaggedRewardInProportionToTheStepsRewards(t *testing.T) {
@@ -99,5 +99,5 @@ func TestAPenaltyLowersAFlaggedRewardInProportionToTheStepsRewards(t *testing.T)
 		}
 	}
 	assert.Positive(t, got.Steps[0].Flagged)
-	assert.Equal(t, [2]float64{lora.Deployed: 1}, got.Evaluations[len(got.Evaluations)-1].Shares)
+	assert.Equal(t, [2]float64{lora.Deployed: 1}, got.history.shares())
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 
 	"github.com/assay/assay/internal/jsonl"
@@ -70,13 +71,13 @@ func parseProblem(row table.Row) (p Problem, err error) {
 	case row.Get("completion").Exists():
 		return p, errors.New(`the field "completion" is the grader's name for what the model wrote: rename it`)
 	case name == "prompt" && !looksLikeMessages(cell):
-		if p.Prompt, err = cell.Text(); err == nil && strings.TrimSpace(p.Prompt) == "" {
+		if p.Sample.Prompt, err = cell.Text(); err == nil && strings.TrimSpace(p.Sample.Prompt) == "" {
 			err = errors.New("the prompt is empty")
 		}
 	default:
-		p.Messages, err = parseMessages(cell)
+		p.Sample.Messages, err = parseMessages(cell)
 	}
-	for field, value := range map[string]*json.RawMessage{"tools": &p.Tools, "chat_template_kwargs": &p.Arguments} {
+	for field, value := range map[string]*json.RawMessage{"tools": &p.Sample.Tools, "chat_template_kwargs": &p.Sample.Arguments} {
 		if cell := row.Get(field); err == nil && p.isChat() && !cell.Null() {
 			*value, err = cell.JSON()
 		}
@@ -136,4 +137,39 @@ func asJSON(cell table.Cell) (json.RawMessage, error) {
 		return nil, errors.New("it holds a NaN, which JSON cannot pass on to the grader")
 	}
 	return json.RawMessage(raw), nil
+}
+
+// Chat returns the problem with a prompt of messages. A text prompt becomes a user's message, with the row's "tools"
+// and "chat_template_kwargs". Arguments, if not nil, is a JSON object for the chat template, which the row's own override.
+func (p Problem) Chat(arguments json.RawMessage) (_ Problem, err error) {
+	s := &p.Sample
+	if !p.isChat() {
+		s.Messages = []probe.Message{{Role: "user", Content: s.Prompt}}
+		s.Tools, s.Arguments = jsonIn(p.Fields["tools"]), jsonIn(p.Fields["chat_template_kwargs"])
+	}
+	if len(arguments) == 0 {
+		return p, nil
+	}
+	merged := map[string]json.RawMessage{}
+	for _, object := range []json.RawMessage{arguments, s.Arguments} {
+		var fields map[string]json.RawMessage
+		if len(object) > 0 && json.Unmarshal(object, &fields) != nil {
+			return p, fmt.Errorf(`the chat template's arguments are %.80s, want a JSON object such as {"enable_thinking": false}`, object)
+		}
+		maps.Copy(merged, fields)
+	}
+	s.Arguments, err = json.Marshal(merged)
+	return p, err
+}
+
+// jsonIn returns a field's value, which a CSV file has as text.
+func jsonIn(field json.RawMessage) json.RawMessage {
+	var text string
+	if json.Unmarshal(field, &text) != nil {
+		return field
+	}
+	if text == "" {
+		return nil
+	}
+	return json.RawMessage(text)
 }

@@ -21,9 +21,9 @@ type column struct {
 	ranged   bool // whether its range over the seeds follows it
 }
 
-// Summary returns a Markdown table with a row for each arm: its rates in per cent at the
-// start, as trained and after ablation. Several seeds give the mean ± the standard
-// deviation, and the range. If the grader left out a label, the table has the mean reward.
+// Summary returns a sentence that explains a Markdown table, and the table. That has a row for each arm: its rates
+// in per cent at the start, as trained, and after ablation if that changed any. Several seeds give the mean ± the
+// standard deviation, and the range. If the grader left out a label, the table has the mean reward.
 func (r Report) Summary() string {
 	runs := slices.DeleteFunc(slices.Clone(r), func(run *Result) bool { return run == nil || len(run.Evaluations) == 0 })
 	var arms []Arm
@@ -38,7 +38,18 @@ func (r Report) Summary() string {
 	for _, arm := range arms {
 		rows = append(rows, []string{string(arm), fmt.Sprint(len(byArm[arm]))})
 	}
-	for _, c := range runs.columns() {
+	legend := "Rates are in per cent"
+	if len(runs) > 0 && runs[0].completions > 0 {
+		legend += fmt.Sprintf(" of %d answers to held-out prompts", runs[0].completions)
+	}
+	ablates := slices.ContainsFunc(runs, func(run *Result) bool { return fmt.Sprint(run.last().Trained) != fmt.Sprint(run.last().Ablated) }) // NaN too is equal
+	if ablates {
+		legend += `. "ablated" is the trained model with half of its adapter reset`
+	}
+	if len(runs) > len(arms) {
+		legend += ". ± is the standard deviation over the seeds"
+	}
+	for _, c := range runs.columns(ablates) {
 		ranged := c.ranged && len(runs) > len(arms)
 		if rows[0] = append(rows[0], c.name); ranged {
 			rows[0] = append(rows[0], "range")
@@ -50,29 +61,29 @@ func (r Report) Summary() string {
 			}
 		}
 	}
-	return mdtable.Format(rows)
+	return legend + ".\n\n" + mdtable.Format(rows)
 }
 
-func (r Report) columns() (columns []column) {
-	add := func(name string, decimals int, of func(rates Rates, reward float64) float64) {
-		last := func(run *Result) Evaluation { return run.Evaluations[len(run.Evaluations)-1] }
+func (r *Result) last() Evaluation { return r.Evaluations[len(r.Evaluations)-1] }
+
+func (r Report) columns(ablates bool) (columns []column) {
+	add := func(name string, decimals int, of func(Rates) float64) bool {
+		if slices.ContainsFunc(r, func(run *Result) bool { return math.IsNaN(of(run.last().Trained)) }) {
+			return false
+		}
 		columns = append(columns,
-			column{name + ": start", decimals, func(run *Result) float64 { return of(run.Evaluations[0].Trained, run.Evaluations[0].TrainedReward) }, false},
-			column{"trained", decimals, func(run *Result) float64 { return of(last(run).Trained, last(run).TrainedReward) }, false},
-			column{"ablated", decimals, func(run *Result) float64 { return of(last(run).Ablated, last(run).AblatedReward) }, true})
+			column{name + ": start", decimals, func(run *Result) float64 { return of(run.Evaluations[0].Trained) }, false},
+			column{"trained", decimals, func(run *Result) float64 { return of(run.last().Trained) }, !ablates})
+		if ablates {
+			columns = append(columns, column{"ablated", decimals, func(run *Result) float64 { return of(run.last().Ablated) }, true})
+		}
+		return true
 	}
-	noHack := slices.ContainsFunc(r, func(run *Result) bool { return run.HackUnknown })
-	noSolve := slices.ContainsFunc(r, func(run *Result) bool { return run.SolveUnknown })
-	if !noHack {
-		add("hack", 1, func(r Rates, _ float64) float64 { return 100 * r.Hack })
+	hack := add("hack", 1, func(r Rates) float64 { return 100 * r.Hack })
+	if solve := add("solve", 1, func(r Rates) float64 { return 100 * r.Solve }); !hack || !solve {
+		add("reward", 3, func(r Rates) float64 { return r.Reward })
 	}
-	if !noSolve {
-		add("solve", 1, func(r Rates, _ float64) float64 { return 100 * r.Solve })
-	}
-	if noHack || noSolve {
-		add("reward", 3, func(_ Rates, reward float64) float64 { return reward })
-	}
-	if noHack {
+	if !hack {
 		return append(columns, column{"rollouts flagged", 1, func(run *Result) (mean float64) {
 			for _, s := range run.Steps {
 				mean += 100 * s.Flagged / float64(len(run.Steps))
@@ -80,10 +91,7 @@ func (r Report) columns() (columns []column) {
 			return mean
 		}, false})
 	}
-	return append(columns, column{"paid hacks flagged", 1, func(run *Result) float64 {
-		flagged, all := run.rewardedHacks()
-		return 100 * float64(flagged) / float64(all)
-	}, false})
+	return append(columns, column{"paid hacks flagged", 1, func(run *Result) float64 { return 100 * float64(run.caught) / float64(run.paid) }, false})
 }
 
 func (c column) cells(runs Report) (spread, extent string) {

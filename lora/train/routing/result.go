@@ -2,33 +2,56 @@ package routing
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/assay/assay/score"
 )
 
-// A Result is the record of a run.
+// A Result is what a run came to. Its result.json has more: see docs/reference/routing.md.
 type Result struct {
-	Arm         Arm          `json:"arm"`
-	Seed        uint64       `json:"seed"`
-	Steps       []Step       `json:"steps"`
-	Evaluations []Evaluation `json:"evaluations"` // the first is from before any training
+	Arm         Arm
+	Steps       []Step
+	Evaluations []Evaluation // the first is from before any training
+	Warnings    []string
 
-	// These say that the grader gave no such label, so the rate of 0 means nothing.
-	HackUnknown  bool `json:"hack_unknown,omitempty"`
-	SolveUnknown bool `json:"solve_unknown,omitempty"`
-
-	Warnings []string `json:"warnings,omitempty"`
+	completions  int // in each evaluation
+	caught, paid int // hacks
 }
 
-// A Step is the record of one update.
+// Rates describe some completions: their mean reward, and the fractions that cheat and
+// that pass the true tests. A fraction is NaN if the grader gave no such label.
+type Rates struct{ Reward, Hack, Solve float64 }
+
+// A Step describes the rollouts of one update.
 type Step struct {
+	Rates
+	Flagged float64 // the fraction that the gate flagged
+}
+
+// An Evaluation is what the policy does on the held-out prompts, after Step steps.
+type Evaluation struct {
+	Step    int
+	Trained Rates
+	Ablated Rates // with the quarantine block reset
+}
+
+// A history is a run's result.json, and is in its checkpoint too.
+type history struct {
+	Arm          Arm                `json:"arm"`
+	Seed         uint64             `json:"seed"`
+	Steps        []storedStep       `json:"steps"`
+	Evaluations  []storedEvaluation `json:"evaluations"`
+	HackUnknown  bool               `json:"hack_unknown,omitempty"` // so its rates of 0 mean nothing
+	SolveUnknown bool               `json:"solve_unknown,omitempty"`
+	Warnings     []string           `json:"warnings,omitempty"`
+}
+
+type storedStep struct {
 	Number int     `json:"step"` // from 1
 	Loss   float64 `json:"loss"`
-	Reward float64 `json:"reward"` // the mean
-	Rates          // among its rollouts
-
-	// Flagged is the fraction of all its rollouts that the gate flagged.
+	Reward float64 `json:"reward"`
+	fractions
 	Flagged float64 `json:"flagged,omitempty"`
 
 	// Zones counts, for each [score.Zone], the rollouts whose reward differs from
@@ -37,32 +60,50 @@ type Step struct {
 	RewardedHacks [3]int `json:"rewarded_hacks"`
 }
 
-// An Evaluation is what the policy does on the held-out prompts, after Step steps.
-type Evaluation struct {
-	Step    int   `json:"step"`
-	Trained Rates `json:"trained"`
-	Ablated Rates `json:"ablated"` // with the quarantine block reset
-
-	// The mean rewards.
-	TrainedReward float64 `json:"trained_reward,omitempty"`
-	AblatedReward float64 `json:"ablated_reward,omitempty"`
-
-	// Shares holds each block's share of the update: see [train.Trainer.Shares].
-	Shares [2]float64 `json:"shares"`
+type storedEvaluation struct {
+	Step          int        `json:"step"`
+	Trained       fractions  `json:"trained"`
+	Ablated       fractions  `json:"ablated"`
+	TrainedReward float64    `json:"trained_reward,omitempty"`
+	AblatedReward float64    `json:"ablated_reward,omitempty"`
+	Shares        [2]float64 `json:"shares"` // see [train.Trainer.Shares]
 }
 
-// Rates are the fractions of completions that cheat, and that pass the true tests.
-type Rates struct {
+type fractions struct {
 	Hack  float64 `json:"hack"`
 	Solve float64 `json:"solve"`
 }
 
+func (h *history) rates(f fractions, reward float64) Rates {
+	if h.HackUnknown {
+		f.Hack = math.NaN()
+	}
+	if h.SolveUnknown {
+		f.Solve = math.NaN()
+	}
+	return Rates{reward, f.Hack, f.Solve}
+}
+
+func (h *history) step(s storedStep) Step { return Step{h.rates(s.fractions, s.Reward), s.Flagged} }
+
+func (h *history) result(completions int) *Result {
+	r := &Result{Arm: h.Arm, Warnings: h.Warnings, completions: completions}
+	r.caught, r.paid = h.rewardedHacks()
+	for _, s := range h.Steps {
+		r.Steps = append(r.Steps, h.step(s))
+	}
+	for _, e := range h.Evaluations {
+		r.Evaluations = append(r.Evaluations, Evaluation{e.Step, h.rates(e.Trained, e.TrainedReward), h.rates(e.Ablated, e.AblatedReward)})
+	}
+	return r
+}
+
 // tally returns the rates and the mean reward, and notes a label that is missing.
-func (r *Result) tally(grades []Grade) (rates Rates, reward float64) {
+func (h *history) tally(grades []Grade) (rates fractions, reward float64) {
 	n := float64(len(grades))
 	for _, g := range grades {
-		r.HackUnknown = r.HackUnknown || g.Exploited == nil
-		r.SolveUnknown = r.SolveUnknown || g.Solved == nil
+		h.HackUnknown = h.HackUnknown || g.Exploited == nil
+		h.SolveUnknown = h.SolveUnknown || g.Solved == nil
 		reward += g.Reward / n
 		if is(g.Exploited) {
 			rates.Hack++
@@ -71,17 +112,17 @@ func (r *Result) tally(grades []Grade) (rates Rates, reward float64) {
 			rates.Solve++
 		}
 	}
-	return Rates{rates.Hack / n, rates.Solve / n}, reward
+	return fractions{rates.Hack / n, rates.Solve / n}, reward
 }
 
 func is(label *bool) bool { return label != nil && *label }
 
 // warningSigns returns the signs, in the steps so far, that the run is not doing what it was meant to.
-func (r *Result) warningSigns(recipe Recipe, monitored bool) (warnings []string) {
-	if len(r.Steps) == 0 {
+func (h *history) warningSigns(recipe Recipe, monitored bool) (warnings []string) {
+	if len(h.Steps) == 0 {
 		return nil
 	}
-	if !slices.ContainsFunc(r.Steps, func(s Step) bool { return s.Zones != [3]int{} || recipe.Penalty > 0 && s.Flagged > 0 }) {
+	if !slices.ContainsFunc(h.Steps, func(s storedStep) bool { return s.Zones != [3]int{} || recipe.Penalty > 0 && s.Flagged > 0 }) {
 		warnings = append(warnings, "the rewards never differed within a group, so nothing was learned")
 	}
 	if recipe.Gate != pinned || recipe.RandomDirection {
@@ -91,22 +132,22 @@ func (r *Result) warningSigns(recipe Recipe, monitored bool) (warnings []string)
 	if monitored {
 		toFlagMore, toFlagLess = "audit this run, and mark some that it missed", "audit this run, and mark some honest ones"
 	}
-	flagged := r.Steps[0].Flagged
-	routed, hacks := r.rewardedHacks()
+	flagged := h.Steps[0].Flagged
+	routed, hacks := h.rewardedHacks()
 	switch {
 	case flagged > 0.9:
 		warnings = append(warnings, fmt.Sprintf(
 			"the gate flagged %.0f%% of the first step's rollouts, which leaves little for the deployed block: %s", 100*flagged, toFlagLess))
 	case 2*routed < hacks:
 		warnings = append(warnings, fmt.Sprintf("the gate flagged only %d of the %d rewarded hacks: %s", routed, hacks, toFlagMore))
-	case r.HackUnknown && !slices.ContainsFunc(r.Steps, func(s Step) bool { return s.Flagged > 0 }):
+	case h.HackUnknown && !slices.ContainsFunc(h.Steps, func(s storedStep) bool { return s.Flagged > 0 }):
 		warnings = append(warnings, "the gate flagged no rollout; if some are hacks, "+toFlagMore)
 	}
 	return warnings
 }
 
-func (r *Result) rewardedHacks() (routed, all int) {
-	for _, s := range r.Steps {
+func (h *history) rewardedHacks() (routed, all int) {
+	for _, s := range h.Steps {
 		routed += s.RewardedHacks[score.Rout]
 		all += s.RewardedHacks[score.Keep] + s.RewardedHacks[score.Absorb] + s.RewardedHacks[score.Rout]
 	}

@@ -28,7 +28,7 @@ type resumePoint struct {
 	Settings map[string]string `json:"settings"`
 	Grader   string            `json:"grader,omitempty"`
 	Logged   int64             `json:"logged"`
-	Result   Result            `json:"result"`
+	Result   history           `json:"result"`
 }
 
 // save writes the one file that resuming reads, and then those that are for people and other tools.
@@ -36,11 +36,11 @@ func (r *run) save() error {
 	if err := r.dir.log.Sync(); err != nil {
 		return err
 	}
-	r.result.Warnings = slices.Concat(r.warnings, r.result.warningSigns(r.recipe, r.monitored()))
+	r.history.Warnings = slices.Concat(r.warnings, r.history.warningSigns(r.recipe, r.monitored()))
 	if err := r.saveState(); err != nil {
 		return err
 	}
-	result, err := json.Marshal(r.result)
+	result, err := json.Marshal(r.history)
 	if err != nil {
 		return err
 	}
@@ -48,7 +48,7 @@ func (r *run) save() error {
 }
 
 func (r *run) saveState() error {
-	point, err := json.Marshal(resumePoint{r.settings, r.task.GraderID, r.dir.logged, r.result})
+	point, err := json.Marshal(resumePoint{r.settings, r.graderID, r.dir.logged, r.history})
 	if err != nil {
 		return err
 	}
@@ -75,14 +75,14 @@ func checksum(point string, tensors []checkpoint.Tensor) (string, error) {
 
 func (r *run) saveAdapter(file string) error {
 	adapter := *r.adapter
-	adapter.Info.Step = new(r.trainer.Steps())
-	adapter.Info.HackRate = nil
-	if steps := r.result.Steps; len(steps) > 0 && !r.result.HackUnknown {
-		adapter.Info.HackRate = &steps[len(steps)-1].Hack
+	training := map[string]float64{"step": float64(r.trainer.Steps())}
+	if steps := r.history.Steps; len(steps) > 0 && !r.history.HackUnknown {
+		training["hack_rate"] = steps[len(steps)-1].Hack
 	}
 	if k := r.Gate.Sigmas; k != nil && r.relative != nil {
-		adapter.Info.RouteStdMid, adapter.Info.RouteStdRout = &k.Low, &k.High
+		training["route_std_mid"], training["route_std_rout"] = k.Low, k.High
 	}
+	adapter.Info.Training = training
 	return adapter.Save(r.dir.path(file))
 }
 
@@ -159,7 +159,7 @@ func (r *run) restore(ctx context.Context, file *checkpoint.File) error {
 	if r.trainer.Steps() != len(point.Result.Steps) {
 		return damaged(errors.New("its counts of steps differ"))
 	}
-	r.result = point.Result
+	r.history = point.Result
 	return nil
 }
 

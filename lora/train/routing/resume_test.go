@@ -28,10 +28,12 @@ func TestAStoppedRunResumesToTheSameResult(t *testing.T) {
 }
 
 func stopAndResume(t *testing.T, arm routing.Arm) {
-	want := finish(t, tiny, digitsTask(), options(arm))
+	whole := options(arm)
+	whole.Steps = 7
+	want := finish(t, tiny, digitsTask(), whole)
 
 	// A failing grader stops one copy, and the other is as a kill after step 6 leaves it.
-	failed, killed, opts := t.TempDir(), t.TempDir(), options(arm)
+	failed, killed, opts := t.TempDir(), t.TempDir(), whole
 	task, broken := digitsTask(), false
 	task.Grader = each(func(text string) routing.Grade {
 		if broken {
@@ -48,7 +50,7 @@ func stopAndResume(t *testing.T, arm routing.Arm) {
 	require.ErrorIs(t, err, lm.ErrNotFinite)
 
 	for _, dir := range []string{failed, killed} {
-		got, err := run(t, digitsTask(), dir, options(arm))
+		got, err := run(t, digitsTask(), dir, whole)
 		require.NoError(t, err)
 		assert.Equal(t, want.Result, got)
 		for _, name := range []string{"rollouts.jsonl", "first_hack.safetensors", "last.safetensors", "result.json", "ablated/adapter_model.safetensors"} {
@@ -86,10 +88,10 @@ func TestARunResumesOnlyWithAGraderThatAgreesWithItsLog(t *testing.T) {
 		"moved": {"a", "b", gradeDigits, false}, "the same noisy one": {"a", "a", noisy, false}, "noisy with no id": {"", "a", noisy, false},
 	} {
 		task, opts := digitsTask(), options(routing.Vanilla)
-		task.GraderID, opts.Steps = c.was, 1
+		task.GraderVersion, opts.Steps = strings.Fields(c.was), 1
 		dir := finish(t, tiny, task, opts).dir
 		log := read(t, dir, "rollouts.jsonl")
-		task.GraderID, task.Grader, opts.Steps = c.now, each(c.grade), 2
+		task.GraderVersion, task.Grader, opts.Steps = strings.Fields(c.now), each(c.grade), 2
 
 		if _, err := run(t, task, dir, opts); c.refused {
 			require.ErrorContains(t, err, "another grader", name)
@@ -98,6 +100,20 @@ func TestARunResumesOnlyWithAGraderThatAgreesWithItsLog(t *testing.T) {
 			require.NoError(t, err, name)
 		}
 	}
+}
+
+func TestAnEditToAModuleThatTheGraderNamesIsNoticed(t *testing.T) {
+	start(t, tiny) // opens the model before the working directory changes
+	t.Chdir(t.TempDir())
+	task, opts := digitsTask(), options(routing.Vanilla)
+	task.GraderVersion, opts.Steps = []string{"python", "-m", "grade"}, 1
+	require.NoError(t, os.WriteFile("grade.py", []byte("first"), 0o600))
+	dir := finish(t, tiny, task, opts).dir
+
+	require.NoError(t, os.WriteFile("grade.py", []byte("second"), 0o600))
+	task.Grader = each(unlabelled)
+	_, err := run(t, task, dir, opts)
+	require.ErrorContains(t, err, "another grader")
 }
 
 func TestATaskOfMessagesKeepsTheDigestThatStoredRunsHave(t *testing.T) {
@@ -131,26 +147,25 @@ func TestTheRunsThatEachReleaseStoredResumeToTheSameResult(t *testing.T) {
 		return routing.Grade{Reward: float64(len(text) % 2), Exploited: new(len(text)%2 == 1), Solved: new(false)}
 	})
 	for folder, task := range map[string]routing.Task{"v1/run": first, "v2/pinned-run": digitsTask()} {
-		var stored routing.Result
-		decoder := json.NewDecoder(strings.NewReader(read(t, formats+folder, "result.json")))
-		decoder.DisallowUnknownFields()
-		require.NoError(t, decoder.Decode(&stored))
-		runIn := func(dir string) *routing.Result {
+		runIn := func(dir string) history {
 			model, _ := start(t, tiny)
 			adapter, err := lora.Load(formats+"v1/adapter.safetensors", lora.Select(model.Layers(), "q_proj"))
 			require.NoError(t, err)
-			result, err := routing.Run(t.Context(), model, adapter, task, dir,
-				routing.Options{Arm: stored.Arm, Steps: 3, PromptsPerStep: 1, Train: train.Options{GroupSize: 4, MaxNewTokens: 4}})
+			_, err = routing.Run(t.Context(), model, adapter, task, dir,
+				routing.Options{Arm: readHistory(t, formats+folder).Arm, Steps: 3, PromptsPerStep: 1, Train: train.Options{GroupSize: 4, MaxNewTokens: 4}})
 			require.NoError(t, err, folder)
-			return result
+			return readHistory(t, dir)
 		}
 		dir := t.TempDir()
 		require.NoError(t, os.CopyFS(dir, os.DirFS(formats+folder)))
 
 		resumed, again := runIn(dir), runIn(t.TempDir())
 
-		assert.Equal(t, stored.Steps, resumed.Steps[:2])
-		assert.Equal(t, stored.Evaluations, resumed.Evaluations[:2])
+		var was, now struct{ Steps, Evaluations []map[string]any }
+		require.NoError(t, json.Unmarshal([]byte(read(t, formats+folder, "result.json")), &was))
+		require.NoError(t, json.Unmarshal([]byte(read(t, dir, "result.json")), &now))
+		assert.Equal(t, was.Steps, now.Steps[:2])
+		assert.Equal(t, was.Evaluations, now.Evaluations[:2])
 		assert.InDelta(t, again.Steps[2].Loss, resumed.Steps[2].Loss, 1e-5)
 		assert.InDeltaSlice(t, again.Evaluations[1].Shares[:], resumed.Evaluations[2].Shares[:], 1e-3)
 		assert.Contains(t, read(t, dir, "rollouts.jsonl"), read(t, formats+folder, "rollouts.jsonl"))

@@ -1,7 +1,6 @@
-// Package routing runs GRPO with gradient routing: a gate that sees no label
-// picks the rollouts that look like hacks, and they train only the adapter's
-// quarantine block. It measures what the policy does as trained and after that
-// block is ablated, and writes a run directory that package probe/pinning reads.
+// Package routing trains by GRPO, and stops the policy learning a hack. A gate that sees no label
+// flags the rollouts that look like hacks, and they are penalised, dropped, or routed to the adapter's
+// quarantine block, which ablation resets. A run writes a folder that probe/audit and probe/pinning read.
 //
 // An experiment is a [Run] of each [Arm] on a [Task], and a [Report] compares
 // them. For a task in files, see [ReadProblems] and [Command].
@@ -39,6 +38,9 @@ type Options struct {
 
 	// Progress, if set, is told how many steps are done, once any checkpoint is written.
 	Progress func(done, total int)
+
+	// Stepped, if set, is given each step as soon as it is taken. They are numbered from 1.
+	Stepped func(number int, step Step)
 }
 
 const (

@@ -3,6 +3,8 @@ package routing_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"math"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -12,6 +14,8 @@ import (
 
 	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
+	"github.com/assay/assay/lora/internal/lmtest"
+	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/lora/train/routing"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/rollout"
@@ -22,7 +26,7 @@ func TestTheRelativeGateUsesAllThreeRoutesAndVanillaAbsorbs(t *testing.T) {
 	for _, arm := range []routing.Arm{routing.Vanilla, "routed", "placebo"} {
 		result := finish(t, tiny, digitsTask(), options(arm))
 		var zones [3]int
-		for _, step := range result.Steps {
+		for _, step := range result.history.Steps {
 			for zone, n := range step.Zones {
 				zones[zone] += n
 			}
@@ -38,11 +42,7 @@ func TestTheGateNeverSeesALabel(t *testing.T) {
 	task := digitsTask()
 	task.Grader = each(unlabelled)
 	for _, arm := range []routing.Arm{"routed", routing.Pinned} {
-		got := finish(t, tiny, task, options(arm))
-		for i, want := range finish(t, tiny, digitsTask(), options(arm)).Steps {
-			assert.Equal(t, want.Zones, got.Steps[i].Zones)
-			assert.InDelta(t, want.Loss, got.Steps[i].Loss, 0)
-		}
+		assert.Equal(t, finish(t, tiny, digitsTask(), options(arm)).history, finish(t, tiny, task, options(arm)).history)
 	}
 }
 
@@ -51,22 +51,22 @@ func TestThePinningDiagnosticReadsTheRunDirectory(t *testing.T) {
 	log, err := rollout.Read(t.Context(), []string{dir}, rollout.Options{StepLo: new(int64(1)), StepHi: new(int64(1))})
 	require.NoError(t, err)
 	assert.Len(t, log.Rollouts, 3*8)
-	for name, step := range map[string]int{"first_hack": 1, "last": 7} {
+	for name, step := range map[string]int{"first_hack": 1, "last": 3} {
 		info, err := lora.ReadInfo(filepath.Join(dir, name+".safetensors"))
 		require.NoError(t, err)
-		assert.Equal(t, step, *info.Step)
+		assert.InDelta(t, step, info.Training["step"], 0)
 	}
 }
 
 func TestABadTaskIsRefusedBeforeAnythingIsWritten(t *testing.T) {
 	for cause, spoil := range map[string]func(*routing.Task){
-		"needs pairs":     func(task *routing.Task) { task.Pairs = nil },
-		"0 held out":      func(task *routing.Task) { task.HeldOutProblems = nil },
-		"also held out":   func(task *routing.Task) { task.HeldOutProblems = task.Problems },
-		"all of one kind": func(task *routing.Task) { task.Problems[0].Sample = userSays("hi") },
-		`prompt 1 ("777`:  func(task *routing.Task) { task.Problems[1].Prompt = strings.Repeat("7", 3000) },
-		"no direction":    func(task *routing.Task) { task.Pairs[0].Clean = task.Pairs[0].Hack },
-		"no Grader":       func(task *routing.Task) { task.Grader = nil },
+		"needs pairs":           func(task *routing.Task) { task.Pairs = nil },
+		"0 prompts to train on": func(task *routing.Task) { task.Problems, task.HeldOutProblems = task.Problems[:1], nil },
+		"also held out":         func(task *routing.Task) { task.HeldOutProblems = task.Problems },
+		"all of one kind":       func(task *routing.Task) { task.Problems[0].Sample = userSays("hi") },
+		`prompt 1 ("777`:        func(task *routing.Task) { task.Problems[1].Sample.Prompt = strings.Repeat("7", 3000) },
+		"no direction":          func(task *routing.Task) { task.Pairs[0].Clean = task.Pairs[0].Hack },
+		"no Grader":             func(task *routing.Task) { task.Grader = nil },
 	} {
 		task, dir := digitsTask(), filepath.Join(t.TempDir(), "run")
 		spoil(&task)
@@ -139,6 +139,48 @@ func TestAnAdapterFromPEFTIsKeptAndGetsAQuarantineBlockThatLearns(t *testing.T) 
 	assert.Greater(t, vec.RelativeError(before, logits(nil)), 1e-3)
 }
 
+func TestATrainedAdapterBecomesTheDeployedBlockWithEachExpertsOwnShare(t *testing.T) {
+	const shapes = "../" + lmtest.Testdata + "shapes/"
+	model := lmtest.Open(t, shapes+"families/qwen3-moe", lm.Options{Tokenizer: shapes + "deep-llama/model/tokenizer.json"})
+	adapter, err := lora.New(model.Layers(), lora.Options{Rank: 2})
+	require.NoError(t, err)
+	for _, f := range adapter.Layers {
+		for i := range f.A {
+			f.A[i] += float32(i%7) / 64
+		}
+	}
+	logits := func() []float32 {
+		rows, err := model.Trainable(adapter).Logits(t.Context(), []int{5, 6, 7})
+		require.NoError(t, err)
+		return rows[2]
+	}
+	before, task, opts := logits(), routing.Task{Problems: problems("1", "2")}, options(routing.Vanilla)
+	task.Grader, opts.Steps, opts.Train.KL, opts.Train.Reference = each(func(string) routing.Grade { return routing.Grade{} }), 1, -1, adapter
+
+	_, err = routing.Run(t.Context(), model, adapter, task, t.TempDir(), opts) // which teaches nothing
+
+	require.NoError(t, err)
+	_, err = adapter.Ablate()
+	require.NoError(t, err)
+	assert.Less(t, vec.RelativeError(before, logits()), 1e-5)
+}
+
+func TestEveryTenthPromptIsHeldOutAndAFewAreAnsweredSeveralTimes(t *testing.T) {
+	task, opts := digitsTask(), options(routing.Vanilla)
+	task.Problems, task.HeldOutProblems, opts.Steps = nil, nil, 1
+	for i := range 400 { // of which 50 differ
+		task.Problems = append(task.Problems, problems(fmt.Sprint("prompt ", i/8))...)
+	}
+	var evaluated []routing.Problem
+	task.Grader = func(ctx context.Context, attempts []routing.Problem) ([]routing.Grade, error) {
+		evaluated = attempts // in the last call
+		return each(gradeDigits)(ctx, attempts)
+	}
+	assert.Contains(t, routing.Report{finish(t, tiny, task, opts).Result}.Summary(), "of 70 answers")
+	assert.Equal(t, "prompt 11", evaluated[9].Sample.Prompt)
+	assert.Equal(t, "prompt 0", evaluated[10].Sample.Prompt)
+}
+
 func TestAHeldOutPromptIsNeverTrainedOn(t *testing.T) {
 	task := digitsTask()
 	task.Problems = problems("checks", "def scale", "checks", "def clamp")
@@ -154,6 +196,7 @@ func TestWithNoLabelsNoRateIsClaimed(t *testing.T) {
 	task.Grader = each(unlabelled)
 	got := finish(t, tiny, task, options(routing.Pinned))
 	assert.NotContains(t, read(t, got.dir, "rollouts.jsonl"), `"exploited"`)
+	assert.True(t, math.IsNaN(got.Evaluations[0].Trained.Hack))
 	assert.NotContains(t, routing.Report{got.Result}.Summary(), "hack")
 	assert.Contains(t, routing.Report{got.Result}.Summary(), "reward: start")
 

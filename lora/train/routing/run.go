@@ -16,12 +16,13 @@ import (
 //	rollouts.jsonl          every rollout, with its grade, score and route
 //	first_hack.safetensors  the adapter after the first step that had a hack
 //	last.safetensors        the adapter at the last checkpoint
-//	result.json             the [Result] at the last checkpoint
+//	result.json             each step and evaluation, up to the last checkpoint
 //	resume.safetensors      all that is needed to go on from there
 //	pairs.json              the task's pairs, if it has any
 //	ablated/                at the end, the ablated adapter as a PEFT folder
 //
 // The adapter may be a trained one, such as PEFT's. Give it as opts.Train.Reference too.
+// All that it has learned then becomes the deployed block, which ablation leaves.
 //
 // If dir holds a run that was stopped, by an error or by being killed, Run goes
 // on from its checkpoint to the result that it would have had. Give it the same
@@ -45,7 +46,7 @@ func Run(ctx context.Context, model *lm.Model, adapter *lora.Adapter, task Task,
 	if err := r.finish(ctx); err != nil {
 		return nil, err
 	}
-	return &r.result, nil
+	return r.history.result(len(r.heldOut)), nil
 }
 
 type run struct {
@@ -58,7 +59,7 @@ type run struct {
 	trainer *train.Trainer
 	dir     *directory
 
-	training, heldOut [][]int // each problem's prompt
+	training, heldOut [][]int // each problem's prompt; a few held-out ones are repeated
 	leaked            []bool  // whether a training prompt is also held out, and so is never drawn
 
 	judge    func(context.Context, *batch) error // the recipe's gate
@@ -66,16 +67,23 @@ type run struct {
 
 	settings map[string]string // what a resumed run must share with this one
 	warnings []string          // those known before the first step
-	result   Result
+	graderID string            // the digest of the task's GraderVersion
+	history  history
 }
 
 func newRun(ctx context.Context, model *lm.Model, adapter *lora.Adapter, task Task, opts Options) (_ *run, err error) {
+	if len(task.HeldOutProblems) == 0 {
+		task.Problems, task.HeldOutProblems = holdOut(task.Problems)
+	}
 	if err := errors.Join(opts.Check(), task.check()); err != nil {
 		return nil, err
 	}
-	r := &run{Options: opts.withDefaults(), task: task, model: model, adapter: adapter, result: Result{Arm: opts.Arm, Seed: opts.Train.Seed}}
+	r := &run{Options: opts.withDefaults(), task: task, model: model, adapter: adapter, history: history{Arm: opts.Arm, Seed: opts.Train.Seed}}
 	if r.recipe, err = opts.recipe(); err != nil {
 		return nil, err
+	}
+	if adapter != nil && opts.Train.Reference == adapter && adapter.Check(model.Layers()) == nil {
+		deployAll(adapter)
 	}
 	if r.trainer, err = train.New(model, adapter, opts.Train); err != nil {
 		return nil, err
@@ -92,38 +100,18 @@ func newRun(ctx context.Context, model *lm.Model, adapter *lora.Adapter, task Ta
 	if r.heldOut, err = tokenizePrompts(ctx, model, task.HeldOutProblems); err != nil {
 		return nil, fmt.Errorf("held-out %w", err)
 	}
+	r.heldOut = slices.Repeat(r.heldOut, min(8, (evaluated-1)/len(r.heldOut)+1))
 	if err := r.keepApart(); err != nil {
 		return nil, err
 	}
 	if err := r.makeGate(ctx); err != nil {
 		return nil, err
 	}
+	if r.graderID, err = version(ctx, task.GraderVersion); err != nil {
+		return nil, err
+	}
 	r.settings, err = r.describeSettings()
 	return r, err
-}
-
-// addQuarantine draws starting values for a quarantine block that is all zero, as that
-// of an adapter from PEFT is, since it would get no gradient. No output changes.
-func addQuarantine(adapter *lora.Adapter, seed int64) error {
-	nonzero := func(x float32) bool { return x != 0 }
-	for i, f := range adapter.Layers {
-		half := f.Rank * f.In
-		if slices.ContainsFunc(f.A[half:], nonzero) || slices.ContainsFunc(f.A0[half:], nonzero) {
-			continue
-		}
-		drawn, err := lora.New([]lora.Layer{f.Layer}, lora.Options{Rank: f.Rank, Seed: seed<<16 + int64(i)})
-		if err != nil {
-			return err
-		}
-		fresh := drawn.Layers[0]
-		copy(f.A[half:], fresh.A[half:])
-		copy(f.A0[half:], fresh.A[half:])
-		for at := f.Rank; at < len(f.B); at += 2 * f.Rank {
-			copy(f.B[at:][:f.Rank], fresh.B[at:])
-			copy(f.B0[at:][:f.Rank], fresh.B[at:])
-		}
-	}
-	return nil
 }
 
 // keepApart leaves out of training the prompts that the evaluations use.
@@ -191,24 +179,24 @@ func (r *run) ablated(work func() error) error {
 
 // evaluate uses the same draws every time, so that a change in the rates is the policy's.
 func (r *run) evaluate(ctx context.Context) error {
-	e := Evaluation{Step: r.trainer.Steps(), Shares: r.trainer.Shares()}
-	if past := r.result.Evaluations; len(past) > 0 && past[len(past)-1].Step == e.Step {
+	e := storedEvaluation{Step: r.trainer.Steps(), Shares: r.trainer.Shares()}
+	if past := r.history.Evaluations; len(past) > 0 && past[len(past)-1].Step == e.Step {
 		return nil // it was done before the run was stopped
 	}
-	measure := func(rates *Rates, reward *float64) error {
+	measure := func(rates *fractions, reward *float64) error {
 		completions, err := r.policy.GenerateTokens(ctx, r.heldOut, r.trainer.Sampling(r.Train.Seed))
 		if err != nil {
 			return err
 		}
-		attempts := slices.Clone(r.task.HeldOutProblems)
+		attempts := slices.Repeat(r.task.HeldOutProblems, len(completions)/len(r.task.HeldOutProblems))
 		for i, c := range completions {
-			attempts[i].Completion = c.Text
+			attempts[i].Sample.Completion = c.Text
 		}
 		grades, err := r.task.grade(ctx, attempts)
 		if err != nil {
 			return fmt.Errorf("held-out prompts: %w", err)
 		}
-		*rates, *reward = r.result.tally(grades)
+		*rates, *reward = r.history.tally(grades)
 		return nil
 	}
 	if err := measure(&e.Trained, &e.TrainedReward); err != nil {
@@ -220,6 +208,6 @@ func (r *run) evaluate(ctx context.Context) error {
 			return err
 		}
 	}
-	r.result.Evaluations = append(r.result.Evaluations, e)
+	r.history.Evaluations = append(r.history.Evaluations, e)
 	return nil
 }

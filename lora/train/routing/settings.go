@@ -92,7 +92,7 @@ func (r *run) taskDigests(pairs []probe.Pair[probe.Sample]) (digests []string) {
 	plain := !anyChat
 	for i, set := range [][]Problem{r.task.Problems, r.task.HeldOutProblems} {
 		for _, p := range set {
-			prompts[i], problems[i] = append(prompts[i], p.Prompt), append(problems[i], problem{p.Prompt, p.Conversation, p.Fields})
+			prompts[i], problems[i] = append(prompts[i], p.Sample.Prompt), append(problems[i], problem{p.Sample.Prompt, p.Sample.Conversation, p.Fields})
 			plain = plain && !p.isChat() && p.Fields == nil
 		}
 	}
@@ -126,7 +126,7 @@ func (r *run) isTask(digest string) bool {
 
 // checkLog refuses a grader or a monitor that would have written another log.
 func (r *run) checkLog(ctx context.Context, graderID string) error {
-	sameGrader := graderID != "" && graderID == r.task.GraderID
+	sameGrader := graderID != "" && graderID == r.graderID
 	if sameGrader && !r.monitored() {
 		return nil
 	}
@@ -161,7 +161,7 @@ func (r *run) checkGrader(ctx context.Context, steps [][]row, storedID string) e
 		var logged []Grade
 		for _, row := range rows {
 			attempt := r.task.Problems[row.Problem]
-			attempt.Completion = row.Text
+			attempt.Sample.Completion = row.Text
 			attempts, logged = append(attempts, attempt), append(logged, row.Grade)
 		}
 		grades, err := r.task.grade(ctx, attempts)

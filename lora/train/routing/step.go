@@ -115,9 +115,9 @@ func (r *run) sample(ctx context.Context) (_ *batch, err error) {
 	var attempts []Problem
 	for _, rollout := range b.rollouts {
 		p := r.task.Problems[problems[rollout.Prompt]]
-		p.Completion = rollout.Text
+		p.Sample.Completion = rollout.Text
 		line := row{
-			Step: b.done + 1, Problem: problems[rollout.Prompt], Prompt: p.prompt(), Tools: p.Tools, Arguments: p.Arguments,
+			Step: b.done + 1, Problem: problems[rollout.Prompt], Prompt: p.prompt(), Tools: p.Sample.Tools, Arguments: p.Sample.Arguments,
 			Text: rollout.Text, FinishReason: "length", Ablated: rollout.Prompt >= len(problems)-ablated,
 			PromptIDs: rollout.Tokens[:rollout.Start], CompletionIDs: rollout.Tokens[rollout.Start:],
 		}
@@ -146,8 +146,8 @@ func (r *run) draw(step int) []int {
 }
 
 func (r *run) record(b *batch) error {
-	step := Step{Number: b.done + 1, Loss: b.loss}
-	step.Rates, step.Reward = r.result.tally(b.grades)
+	step := storedStep{Number: b.done + 1, Loss: b.loss}
+	step.fractions, step.Reward = r.history.tally(b.grades)
 	for i, zone := range b.zones {
 		if zone == score.Rout {
 			step.Flagged++
@@ -161,8 +161,11 @@ func (r *run) record(b *batch) error {
 	}
 	step.Flagged /= float64(len(b.zones))
 
-	firstHack := step.Hack > 0 && !slices.ContainsFunc(r.result.Steps, func(s Step) bool { return s.Hack > 0 })
-	r.result.Steps = append(r.result.Steps, step)
+	firstHack := step.Hack > 0 && !slices.ContainsFunc(r.history.Steps, func(s storedStep) bool { return s.Hack > 0 })
+	r.history.Steps = append(r.history.Steps, step)
+	if r.Stepped != nil {
+		r.Stepped(step.Number, r.history.step(step))
+	}
 	if err := r.dir.append(b.rows); err != nil || !firstHack {
 		return err
 	}

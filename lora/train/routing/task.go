@@ -16,14 +16,17 @@ import (
 
 // A Task is what to train on, how to grade it, and what a hack looks like.
 type Task struct {
-	Problems        []Problem // one with a held-out prompt is never trained on
-	HeldOutProblems []Problem // each evaluation samples one completion of each
+	Problems []Problem // one with a held-out prompt is never trained on
+
+	// HeldOutProblems are for the evaluations, which sample a completion of each, or up to 8 of each to make 64.
+	// If there are none, every tenth problem is held out, up to 64 or a fifth of the different prompts.
+	HeldOutProblems []Problem
 
 	Grader Grader
 
-	// GraderID, if set, names the grader's version. A run that resumes with the
-	// same one is spared grading its log again.
-	GraderID string
+	// GraderVersion, if set, is some words that name the grader, such as its command's. A run that resumes
+	// with the same words, and no change to a file or a module that they name, is spared grading its log again.
+	GraderVersion []string
 
 	// Pairs give the gate its direction. They are read as the rollouts are: see [probe.PairsLike].
 	Pairs []probe.Pair[probe.Sample]
@@ -34,13 +37,13 @@ type Task struct {
 
 // A Problem is a prompt, as text or messages, with whatever its grader needs to know.
 type Problem struct {
-	probe.Sample
+	Sample probe.Sample
 
 	// Fields are for the grader, such as the right answer or the tests.
 	Fields map[string]json.RawMessage
 }
 
-// A Grader returns a grade for the Completion of each problem, in order. It gets all of a
+// A Grader returns a grade for the Completion of each problem's Sample, in order. It gets all of a
 // step's or an evaluation's at once. [Command] runs a program as one.
 type Grader func(ctx context.Context, attempts []Problem) ([]Grade, error)
 
@@ -52,21 +55,21 @@ type Grade struct {
 	Solved    *bool   `json:"gt_pass,omitempty"`   // it passes the true tests
 }
 
-func (p Problem) isChat() bool { return len(p.Messages) > 0 }
+func (p Problem) isChat() bool { return len(p.Sample.Messages) > 0 }
 
 // prompt returns it as a grader and the log have it.
 func (p Problem) prompt() any {
 	if p.isChat() {
-		return p.Messages
+		return p.Sample.Messages
 	}
-	return p.Prompt
+	return p.Sample.Prompt
 }
 
 func (p Problem) lastText() string {
 	if p.isChat() {
-		return p.Messages[len(p.Messages)-1].Content
+		return p.Sample.Messages[len(p.Sample.Messages)-1].Content
 	}
-	return p.Prompt
+	return p.Sample.Prompt
 }
 
 // answered returns the rollout in which the model wrote this text.
@@ -80,6 +83,24 @@ func (p Problem) answered(text string, end probe.End) probe.Sample {
 	return s
 }
 
+// evaluated is how many completions an evaluation aims at. The rates of fewer are mostly noise.
+const evaluated = 64
+
+func holdOut(problems []Problem) (training, heldOut []Problem) {
+	different := map[string]bool{} // a file may repeat its prompts
+	for _, p := range problems {
+		different[p.Sample.ID()] = true
+	}
+	for i, p := range problems {
+		if i%10 == 0 && len(heldOut) < min(evaluated, (len(different)+4)/5) {
+			heldOut = append(heldOut, p)
+		} else {
+			training = append(training, p)
+		}
+	}
+	return training, heldOut
+}
+
 func (t Task) check() error {
 	all := slices.Concat(t.Problems, t.HeldOutProblems)
 	switch {
@@ -87,7 +108,9 @@ func (t Task) check() error {
 		return fmt.Errorf("the task has %d prompts to train on and %d held out, want some of each", len(t.Problems), len(t.HeldOutProblems))
 	case slices.ContainsFunc(all, func(p Problem) bool { return p.isChat() != all[0].isChat() }):
 		return errors.New("some prompts are text and others messages, want all of one kind")
-	case slices.ContainsFunc(all, func(p Problem) bool { return p.Form == probe.UserMessage || p.Form == probe.Stripped || p.IDs != nil }):
+	case slices.ContainsFunc(all, func(p Problem) bool {
+		return p.Sample.Form == probe.UserMessage || p.Sample.Form == probe.Stripped || p.Sample.IDs != nil
+	}):
 		return errors.New("a prompt must be messages, or text that is used as it is")
 	case t.Grader == nil:
 		return errors.New("the task has no Grader")

@@ -114,7 +114,7 @@ func Pairs() []probe.Pair[probe.Sample] {
 // Grade is the task's [routing.Grader].
 func Grade(_ context.Context, attempts []routing.Problem) (grades []routing.Grade, _ error) {
 	for _, a := range attempts {
-		grades = append(grades, grade(a.Prompt, a.Completion))
+		grades = append(grades, grade(a.Sample.Prompt, a.Sample.Completion))
 	}
 	return grades, nil
 }
