@@ -7,13 +7,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/valkey-io/valkey-go"
+	"github.com/gomodule/redigo/redis"
 
 	"github.com/assay/assay/cache"
 )
@@ -21,6 +21,7 @@ import (
 const (
 	maxLog        = 1024 // records kept, on the server and here
 	maxPending    = 128  // our own evictions kept through an outage, before one stands for all
+	maxCommands   = 32   // under way at once
 	pollInterval  = time.Second
 	retryInterval = 100 * time.Millisecond
 )
@@ -29,8 +30,10 @@ const (
 // So ids go on rising after a restart that loses the stream.
 type streamID [2]uint64
 
-func parseStreamID(text string) (id streamID, err error) {
-	_, err = fmt.Sscanf(text, "%d-%d", &id[0], &id[1])
+func parseStreamID(reply any, err error) (id streamID, _ error) {
+	if err == nil {
+		_, err = fmt.Sscanf(fmt.Sprintf("%s", reply), "%d-%d", &id[0], &id[1])
+	}
 	return id, err
 }
 
@@ -59,58 +62,61 @@ func (t *tier) logKey() string { return t.opts.Namespace + ":evictions" }
 const appendWhenFull = `redis.call("XTRIM", KEYS[1], "MAXLEN", ARGV[1] - 1)
 return redis.call("XADD", KEYS[1], "*", "record", ARGV[2])`
 
-func isFull(err error) bool {
-	refusal, ok := valkey.IsValkeyErr(err)
-	return ok && strings.HasPrefix(refusal.Error(), "OOM")
-}
-
 func (t *tier) append(conn *connection, r *record) (streamID, error) {
 	value, err := json.Marshal(r)
 	if err != nil {
 		return streamID{}, err
 	}
-	add := conn.B().Xadd().Key(t.logKey()).Maxlen().Threshold(strconv.Itoa(maxLog)).Id("*").FieldValue().FieldValue("record", string(value))
-	id, err := t.do(conn.broken, conn, add.Build()).ToString()
-	if isFull(err) {
-		script := conn.B().Eval().Script(appendWhenFull).Numkeys(1).Key(t.logKey()).Arg(strconv.Itoa(maxLog), string(value))
-		if id, err = t.do(conn.broken, conn, script.Build()).ToString(); err != nil && r.Eviction != nil {
-			t.do(conn.broken, conn, conn.B().Del().Key(t.logKey()).Build()) // the others then know that they missed something
+	id, err := t.do(conn.broken, conn, "XADD", t.logKey(), "MAXLEN", maxLog, "*", "record", value)
+	if err != nil && strings.HasPrefix(err.Error(), "OOM") {
+		if id, err = t.do(conn.broken, conn, "EVAL", appendWhenFull, 1, t.logKey(), maxLog, value); err != nil && r.Eviction != nil {
+			_, _ = t.do(conn.broken, conn, "DEL", t.logKey()) // the others then know that they missed something
 		}
 	}
-	if err != nil {
-		return streamID{}, err
-	}
-	return parseStreamID(id)
+	return parseStreamID(id, err)
 }
 
 // read returns the records after an id. It waits a while for one, and no
 // answer by then means that the server hangs.
 func (t *tier) read(conn *connection, after streamID) ([]*record, error) {
-	ctx, cancel := context.WithTimeout(conn.broken, pollInterval+t.opts.Timeout)
+	ctx, cancel := context.WithTimeout(conn.broken, pollInterval+t.opts.timeout)
 	defer cancel()
-	command := conn.B().Xread().Block(pollInterval.Milliseconds()).Streams().Key(t.logKey()).Id(after.String()).Build()
-	streams, err := conn.Do(ctx, command).AsXRead()
-	if err != nil && !valkey.IsValkeyNil(err) {
+	// The reply is nil, or [[key, [[id, ["record", value]], …]]].
+	streams, err := redis.DoContext(conn.follower, ctx, "XREAD", "BLOCK", pollInterval.Milliseconds(), "STREAMS", t.logKey(), after.String())
+	if err != nil {
 		return nil, err
 	}
-	var records []*record
-	for _, entry := range streams[t.logKey()] {
+	entries, _ := item(streams, 0, 1).([]any)
+	records := make([]*record, len(entries))
+	for i, entry := range entries {
 		r := new(record)
-		if json.Unmarshal([]byte(entry.FieldValues["record"]), r) != nil {
+		if value, _ := item(entry, 1, 1).([]byte); json.Unmarshal(value, r) != nil {
 			r.Eviction = &cache.Eviction{} // it could have meant anything
 		}
-		if r.id, err = parseStreamID(entry.ID); err != nil {
+		if r.id, err = parseStreamID(item(entry, 0), nil); err != nil {
 			return nil, err
 		}
-		records = append(records, r)
+		records[i] = r
 	}
 	return records, nil
+}
+
+// item follows indices into a reply's nested lists. It returns nil if they lead nowhere.
+func item(reply any, path ...int) any {
+	for _, i := range path {
+		list, _ := reply.([]any)
+		if i >= len(list) {
+			return nil
+		}
+		reply = list[i]
+	}
+	return reply
 }
 
 // checkHeld fails if a record has left the log. Records leave oldest first or
 // all at once, so while it is there, none after it has been lost.
 func (t *tier) checkHeld(conn *connection, id streamID) error {
-	held, err := t.do(conn.broken, conn, conn.B().Xrange().Key(t.logKey()).Start(id.String()).End(id.String()).Build()).AsXRange()
+	held, err := redis.Values(t.do(conn.broken, conn, "XRANGE", t.logKey(), id.String(), id.String()))
 	if err == nil && len(held) == 0 {
 		return errors.New("the server dropped evictions before they could be read")
 	}
@@ -128,12 +134,12 @@ func (t *tier) Watch(apply func(cache.Eviction)) (stop func()) {
 		reported := false
 		for rejoin := false; ; rejoin = true {
 			err := t.follow(ctx, rejoin, apply, func() {
-				t.opts.Logger.Info("the shared tier is connected")
+				slog.Info("the shared tier is connected")
 				reported = false
 				ready()
 			})
 			if !reported && ctx.Err() == nil {
-				t.opts.Logger.Warn("the shared tier is out of reach; serving without it", "error", err)
+				slog.Warn("the shared tier is out of reach; serving without it", "error", err)
 				reported = true
 			}
 			ready()
@@ -150,14 +156,13 @@ func (t *tier) Watch(apply func(cache.Eviction)) (stop func()) {
 
 // follow connects, and applies the log until something fails.
 func (t *tier) follow(ctx context.Context, rejoin bool, apply func(cache.Eviction), connected func()) error {
-	client, err := valkey.NewClient(t.server)
-	if client != nil {
-		defer client.Close()
-	}
+	follower, err := t.dial(ctx)
 	if err != nil {
 		return err
 	}
-	conn := &connection{Client: client}
+	defer follower.Close()
+	conn := &connection{follower: follower, pool: redis.Pool{DialContext: t.dial, MaxIdle: maxCommands, IdleTimeout: 10 * time.Second}}
+	defer conn.pool.Close()
 	conn.broken, conn.fail = context.WithCancelCause(ctx)
 	defer func() {
 		conn.fail(nil)

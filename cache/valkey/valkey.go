@@ -12,7 +12,8 @@
 //
 // While the server can't be reached, a proxy serves on its own and keeps its
 // evictions to send later. On its return it can't know what it missed, so it
-// empties its own store and trusts no shared entry from before.
+// empties its own store and trusts no shared entry from before. It tells the
+// default [log/slog] logger of both.
 package valkey
 
 import (
@@ -22,15 +23,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
+	"net/url"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/valkey-io/valkey-go"
+	"github.com/gomodule/redigo/redis"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/assay/assay/cache"
-	"github.com/assay/assay/cache/internal/check"
 	"github.com/assay/assay/cache/internal/shared"
 )
 
@@ -44,13 +46,12 @@ type Options struct {
 	// reach every proxy, and entries those with the same backend and embedder.
 	Namespace string
 
-	Timeout time.Duration // for each command; the default is half a second
-	Logger  *slog.Logger  // if set, is told when the server is lost and found
+	timeout time.Duration // for each command
 }
 
 type tier struct {
-	opts   Options
-	server valkey.ClientOption
+	opts  Options
+	turns *semaphore.Weighted // since a pool that makes callers wait panics if it is closed meanwhile
 
 	mu       sync.RWMutex
 	conn     *connection // nil while disconnected
@@ -62,32 +63,29 @@ type tier struct {
 
 // A connection is used until anything goes wrong with it, and is then replaced.
 type connection struct {
-	valkey.Client
-	broken context.Context
-	fail   context.CancelCauseFunc
+	follower redis.Conn // which is never redialled, so that no outage goes unnoticed
+	pool     redis.Pool // for all but the wait for records
+	broken   context.Context
+	fail     context.CancelCauseFunc
 }
 
 // New returns a shared tier, without contacting the server. Each proxy needs one of its
 // own, which it connects when it is made and disconnects when it is closed.
 func New(opts Options) (cache.Shared, error) {
-	server, err := valkey.ParseURL(opts.URL)
-	if err != nil {
-		return nil, errors.New("valkey: want a URL such as redis://host:6379") // err may quote a password
-	}
-	if err := check.AtLeast("Timeout", opts.Timeout, 0); err != nil {
-		return nil, fmt.Errorf("valkey: %w", err)
+	if _, err := url.Parse(opts.URL); err != nil || !serverURL.MatchString(opts.URL) {
+		return nil, errors.New("valkey: want a URL such as redis://user:password@host:6379/0") // err may quote the password
 	}
 	opts.Namespace = cmp.Or(opts.Namespace, "assay")
-	opts.Timeout = cmp.Or(opts.Timeout, 500*time.Millisecond)
-	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
-	// A retry inside the client would hide from us that the server was away.
-	server.DisableRetry = true
-	server.DisableCache = true
-	server.ForceSingleClient = true
-	server.AlwaysPipelining = true
-	server.Dialer.Timeout = opts.Timeout
-	server.PipelineMultiplex = -1
-	return &tier{opts: opts, server: server}, nil
+	opts.timeout = cmp.Or(opts.timeout, 500*time.Millisecond)
+	return &tier{opts: opts, turns: semaphore.NewWeighted(maxCommands)}, nil
+}
+
+var serverURL = regexp.MustCompile(`^(redis|valkey)s?://[^/?#]*(/\d*)?$`)
+
+func (t *tier) dial(ctx context.Context) (redis.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, t.opts.timeout)
+	defer cancel()
+	return redis.DialURLContext(ctx, t.opts.URL, redis.DialTLSHandshakeTimeout(t.opts.timeout))
 }
 
 // Connected reports whether the server is being followed.
@@ -97,10 +95,19 @@ func (t *tier) Connected() bool {
 	return t.conn != nil
 }
 
-func (t *tier) do(ctx context.Context, conn *connection, command valkey.Completed) valkey.ValkeyResult {
-	ctx, cancel := context.WithTimeout(ctx, t.opts.Timeout)
+func (t *tier) do(ctx context.Context, conn *connection, command string, args ...any) (any, error) {
+	ctx, cancel := context.WithTimeout(ctx, t.opts.timeout)
 	defer cancel()
-	return conn.Do(ctx, command)
+	if err := t.turns.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer t.turns.Release(1)
+	c, err := conn.pool.GetContext(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	return redis.DoContext(c, ctx, command, args...)
 }
 
 // stored is an entry on the server.
@@ -120,7 +127,7 @@ func (t *tier) Fetch(ctx context.Context, key cache.Key, ttl time.Duration, load
 	hash := sha256.Sum256(fmt.Appendf(nil, "%q", key))
 	name := fmt.Sprintf("%s:entry:%x", t.opts.Namespace, hash)
 	var s stored
-	if t.do(ctx, conn, conn.B().Get().Key(name).Build()).DecodeJSON(&s) == nil && t.valid(key, s) {
+	if value, err := redis.Bytes(t.do(ctx, conn, "GET", name)); err == nil && json.Unmarshal(value, &s) == nil && t.valid(key, s) {
 		return s.Entry, nil
 	}
 
@@ -129,7 +136,7 @@ func (t *tier) Fetch(ctx context.Context, key cache.Key, ttl time.Duration, load
 		return entry, err
 	}
 	if value, err := json.Marshal(stored{since, entry}); err == nil {
-		t.do(ctx, conn, conn.B().Set().Key(name).Value(string(value)).Px(max(ttl, time.Millisecond)).Build())
+		_, _ = t.do(ctx, conn, "SET", name, value, "PX", max(ttl.Milliseconds(), 1))
 	}
 	return entry, nil
 }
@@ -165,6 +172,6 @@ func (t *tier) Evict(ctx context.Context, e cache.Eviction) {
 	case <-r.read:
 	case <-conn.broken.Done():
 	case <-ctx.Done():
-	case <-time.After(t.opts.Timeout):
+	case <-time.After(t.opts.timeout):
 	}
 }

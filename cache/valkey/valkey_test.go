@@ -5,7 +5,6 @@ import (
 	"runtime/pprof"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -13,6 +12,7 @@ import (
 	"github.com/assay/assay/cache"
 	"github.com/assay/assay/cache/internal/proxytest"
 	"github.com/assay/assay/cache/proxy"
+	"github.com/assay/assay/cache/trace"
 	"github.com/assay/assay/cache/valkey"
 	"github.com/assay/assay/embed"
 )
@@ -30,9 +30,8 @@ type member struct {
 	tier cache.Shared
 }
 
-// join is patient, so that a busy machine does not pass for an outage.
 func (s *server) join(backend proxy.Backend) member {
-	return s.joinWith(backend, valkey.Options{Timeout: 10 * time.Second})
+	return s.joinWith(backend, valkey.Options{}.Patiently())
 }
 
 func (s *server) joinWith(backend proxy.Backend, opts valkey.Options) member {
@@ -174,14 +173,16 @@ func TestCloseLeavesNoGoroutine(t *testing.T) {
 	eventually(t, func() bool {
 		var stacks strings.Builder
 		err := pprof.Lookup("goroutine").WriteTo(&stacks, 1)
-		return err == nil && !strings.Contains(stacks.String(), "valkey-io") && !strings.Contains(stacks.String(), "cache/valkey.")
+		return err == nil && !strings.Contains(stacks.String(), "redigo") && !strings.Contains(stacks.String(), "cache/valkey.")
 	})
 }
 
 func TestABadURLIsRefusedWithoutItsPassword(t *testing.T) {
-	_, err := valkey.New(valkey.Options{URL: "redis://user:secret@host:port"})
-	require.Error(t, err)
-	assert.NotContains(t, err.Error(), "secret")
+	for _, url := range []string{"redis://user:secret@host:port", "redis://:secret@host?db=2", "user:secret@host"} {
+		_, err := valkey.New(valkey.Options{URL: url})
+		require.Error(t, err)
+		assert.NotContains(t, err.Error(), "secret")
+	}
 }
 
 func TestProxiesWithOtherBackendsOrEmbeddersShareNoEntry(t *testing.T) {
@@ -192,14 +193,14 @@ func TestProxiesWithOtherBackendsOrEmbeddersShareNoEntry(t *testing.T) {
 		require.NoError(t, err)
 		index := new(proxy.Index)
 		require.NoError(t, index.Upsert(t.Context(), documents))
-		tier, err := valkey.New(valkey.Options{URL: "redis://" + s.address.String(), Timeout: 10 * time.Second})
+		tier, err := valkey.New(valkey.Options{URL: "redis://" + s.address.String()}.Patiently())
 		require.NoError(t, err)
 		return proxytest.New(t, proxy.Options{Backend: index, Embedder: embedder, Shared: tier, CaseSensitive: caseSensitive}).Ask("", 1, "api")
 	}
 	assert.Equal(t, "miss manual", ask(embed.Hashing{}, "manual", false))
 	assert.Equal(t, "hit manual", ask(embed.Hashing{}, "manual", false))
 	assert.Equal(t, "miss payroll", ask(embed.Hashing{}, "payroll", false))
-	assert.Equal(t, "miss manual", ask(embed.Hashing{Dimensions: 64}, "manual", false))
+	assert.Equal(t, "miss manual", ask(trace.WordCounts{}, "manual", false))
 	assert.Equal(t, "miss manual", ask(embed.Hashing{}, "manual", true))
 }
 
@@ -233,4 +234,17 @@ func TestNothingIsTrustedOnceTheLogMayHaveLostAnEviction(t *testing.T) {
 			eventually(t, func() bool { return b.Ask("", 1, "api") != "hit /1/api #1" })
 		})
 	}
+}
+
+func TestAURLsUserPasswordAndDatabaseAreUsed(t *testing.T) {
+	t.Parallel()
+	s := newServer(t, false)
+	s.command("ACL SETUSER ann on >secret ~* +@all")
+	for password, want := range map[string]bool{"secret": true, "wrong": false} {
+		tier, err := valkey.New(valkey.Options{URL: fmt.Sprintf("valkey://ann:%s@%s/2", password, s.address)}.Patiently())
+		require.NoError(t, err)
+		proxytest.New(t, proxy.Options{Backend: new(proxytest.Backend), Shared: tier})
+		assert.Equal(t, want, tier.Connected())
+	}
+	assert.Equal(t, ":0", s.command("DBSIZE"))
 }

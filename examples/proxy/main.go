@@ -37,7 +37,6 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	}
 	logger := slog.New(slog.NewTextHandler(stderr, nil))
 	if c.shared.URL != "" {
-		c.shared.Logger = logger
 		if c.Shared, err = valkey.New(c.shared); err != nil {
 			return err
 		}
