@@ -70,7 +70,7 @@ func (t *Tiers[V]) evictOwn(e Eviction) (evicted []Key) {
 	byAge := func(a *answer[V]) bool { return selects(a, t.age(a) <= t.opts.Lifetime.Fresh) }
 	if t.semantic != nil {
 		t.semanticMu.Lock()
-		t.semantic.DeleteFunc(func(_ Key, _ string, a *answer[V]) bool { return byAge(a) })
+		t.semantic.deleteFunc(byAge)
 		t.generation++
 		t.semanticMu.Unlock()
 	}
@@ -90,7 +90,7 @@ func (t *Tiers[V]) evictOwn(e Eviction) (evicted []Key) {
 	}
 	if e.Documents == nil {
 		store.DeleteFunc(func(key Key, a *answer[V]) bool {
-			selected := selects(a, e.ExpiredOnly && store.Contains(key))
+			selected := selects(a, e.ExpiredOnly && store.contains(key))
 			if selected {
 				evicted = append(evicted, key)
 			}
@@ -99,7 +99,7 @@ func (t *Tiers[V]) evictOwn(e Eviction) (evicted []Key) {
 		return evicted
 	}
 	if t.index.keys == nil {
-		t.index = documentIndex{keys: map[string][]*Key{}, room: 2*store.Len() + 64}
+		t.index = documentIndex{keys: map[string][]*Key{}, room: 2*store.Stats().Entries + 64}
 		store.DeleteFunc(func(key Key, a *answer[V]) bool { t.index.add(key, t.opts.Documents(a.Value)); return false })
 	}
 	for _, id := range append([]string{unknownDocuments}, e.Documents...) {

@@ -95,7 +95,7 @@ func (l *Loader[K, V]) init(opts Options[K, V]) error {
 // else. A load that runs past that time is left behind, and its key is free
 // again. Errors are not cached, and a panic in load becomes one.
 func (l *Loader[K, V]) GetOrLoad(ctx context.Context, key K, load func(context.Context) (V, error)) (V, Status, error) {
-	if value, status := l.store.Lookup(key); status == Hit {
+	if value, status := l.store.lookup(key); status == Hit {
 		return value, Hit, nil
 	}
 	return l.load(ctx, key, load)
@@ -150,7 +150,7 @@ func (l *Loader[K, V]) load(ctx context.Context, key K, load func(context.Contex
 		return zero, Miss, f.err
 	}
 	// Look again, since the entry may have been invalidated or replaced meanwhile.
-	if _, value, status = l.store.peek(key); status == Miss || status == Expired {
+	if _, value, status = l.store.peek(key); status == Miss || status == expired {
 		return zero, Miss, f.err
 	}
 	return value, status, nil

@@ -245,7 +245,7 @@ func TestZeroValuesAreEmptyAndRefuseToFill(t *testing.T) {
 	var store cache.Store[int, int]
 	require.ErrorContains(t, store.Set(1, 1), "New")
 	assert.False(t, store.Contains(1) || store.Delete(1))
-	assert.Zero(t, store.DeleteFunc(nil)+store.Len())
+	assert.Zero(t, store.DeleteFunc(nil)+store.Stats().Entries)
 
 	var loader cache.Loader[int, int]
 	_, _, err := loader.GetOrLoad(t.Context(), 1, nil)

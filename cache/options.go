@@ -22,8 +22,8 @@ type Options[K comparable, V any] struct {
 	MaxBytes int64
 	Size     func(K, V) int64
 
-	// Lifetime says how long entries serve. By default those of a Store never
-	// expire, and those of a Loader have [DefaultLifetime].
+	// Lifetime says how long entries serve. A Store serves only fresh ones, which
+	// by default never expire. Those of a Loader have [DefaultLifetime].
 	Lifetime Lifetime
 
 	// Now is the clock. The default is [time.Now].
@@ -94,7 +94,7 @@ func (l Lifetime) status(age time.Duration, hash uint64) Status {
 	case age <= l.MaxAge:
 		return Frozen
 	}
-	return Expired
+	return expired
 }
 
 // A Status says what a lookup found.
@@ -106,12 +106,12 @@ const (
 	Hit                   // a fresh entry
 	Stale                 // good enough while a new value is fetched
 	Frozen                // good enough when no new value can be had
-	Expired               // too old for any use
+	expired               // too old for any use
 )
 
 // String returns the status's name in lower case.
 func (s Status) String() string {
-	if s < Miss || s > Expired {
+	if s < Miss || s > expired {
 		return "unknown"
 	}
 	return [...]string{"miss", "hit", "stale", "frozen", "expired"}[s]

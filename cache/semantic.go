@@ -31,11 +31,8 @@ type SemanticOptions struct {
 	// It must not call the Semantic.
 	Guard func(query, stored string) bool
 
-	// TTL, unless zero, is the age past which an entry no longer matches.
-	TTL time.Duration
-
-	// Now is the clock. The default is [time.Now].
-	Now func() time.Time
+	ttl time.Duration // unless zero, the age past which an entry no longer matches
+	now func() time.Time
 }
 
 func (o SemanticOptions) guard() func(query, stored string) bool {
@@ -49,6 +46,7 @@ func (o SemanticOptions) guard() func(query, stored string) bool {
 // vectors of one length. The search is exact. A match never crosses scopes, so
 // let S hold everything but the query that the answer depends on: a tenant, a
 // filter, a number of results. The least recently used entry is evicted.
+// For entries that expire, or that can be evicted on request, use [Tiers].
 type Semantic[S comparable, V any] struct {
 	opts    SemanticOptions
 	elapsed func() time.Duration
@@ -92,19 +90,18 @@ func NewSemantic[S comparable, V any](opts SemanticOptions) (*Semantic[S, V], er
 	if err := errors.Join(
 		check.Range("MaxEntries", opts.MaxEntries, 0, maxMaxEntries),
 		check.Range("Threshold", opts.Threshold, 0, 1),
-		check.AtLeast("TTL", opts.TTL, 0),
 	); err != nil {
 		return nil, fmt.Errorf("cache: semantic %w", err)
 	}
 	opts.MaxEntries = cmp.Or(opts.MaxEntries, 1000)
 	opts.Threshold = cmp.Or(opts.Threshold, 0.92)
 	opts.Guard = opts.guard()
-	opts.TTL = cmp.Or(opts.TTL, math.MaxInt64)
-	return &Semantic[S, V]{opts: opts, elapsed: stopwatch(opts.Now), scopes: map[S]*scope[S, V]{}}, nil
+	opts.ttl = cmp.Or(opts.ttl, math.MaxInt64)
+	return &Semantic[S, V]{opts: opts, elapsed: stopwatch(opts.now), scopes: map[S]*scope[S, V]{}}, nil
 }
 
 // Get returns the scope's most similar entry, among those that reach the
-// threshold, have not expired and pass the guard. It is an error if the vector
+// threshold and pass the guard. It is an error if the vector
 // is zero, is not finite, or differs in length from the stored ones.
 func (s *Semantic[S, V]) Get(in S, query string, vector []float32) (match Match[V], ok bool, err error) {
 	s.mu.RLock()
@@ -157,7 +154,7 @@ func (s *Semantic[S, V]) nearest(in S, v vec.Vector, k int, floor float64, allow
 		return nil
 	}
 	now := s.elapsed()
-	servable := func(row int) bool { return now-sc.entries[row].born <= s.opts.TTL && allowed(sc.entries[row].query) }
+	servable := func(row int) bool { return now-sc.entries[row].born <= s.opts.ttl && allowed(sc.entries[row].query) }
 	for _, n := range sc.vectors.Nearest(v, k, floor, servable) {
 		near = append(near, neighbour[S, V]{sc.entries[n.Row], n.Cosine})
 	}
@@ -244,20 +241,16 @@ func (s *Semantic[S, V]) delete(in S, query string) {
 	}
 }
 
-// DeleteFunc removes the entries for which del returns true, and counts them.
-// Del must not call the Semantic.
-func (s *Semantic[S, V]) DeleteFunc(del func(in S, query string, value V) bool) (deleted int) {
+func (s *Semantic[S, V]) deleteFunc(del func(V) bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for element := s.recency.Front(); element != nil; {
 		e := element.Value.(*semanticEntry[S, V])
 		element = element.Next()
-		if del != nil && del(e.scope, e.query, e.value) {
+		if del(e.value) {
 			s.remove(e)
-			deleted++
 		}
 	}
-	return deleted
 }
 
 func (s *Semantic[S, V]) stats() (entries, audited, wrong int) {

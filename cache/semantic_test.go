@@ -80,17 +80,14 @@ func TestSemanticEvictsTheLeastRecentlyUsed(t *testing.T) {
 
 func TestAnExpiredDeletedOrVetoedEntryGivesWayToTheNextBest(t *testing.T) {
 	var c clock
-	tier := newSemantic(t, cache.SemanticOptions{
-		TTL: time.Minute, Now: c.now,
-		Guard: func(_, stored string) bool { return stored != "2" },
-	})
+	tier := newSemantic(t, cache.SemanticOptions{Guard: func(_, stored string) bool { return stored != "2" }}.WithTTL(time.Minute, c.now))
 	store(t, tier, 0)
 	c.advance(time.Minute)
 	store(t, tier, 1, 2, 3)
 	assert.Equal(t, 0, nearest(t, tier, 0))
 	c.advance(1)
 	assert.Equal(t, 1, nearest(t, tier, 0))
-	assert.Equal(t, 1, tier.DeleteFunc(func(_, _ string, value int) bool { return value == 1 }))
+	tier.DeleteFunc(func(value int) bool { return value == 1 })
 	assert.Equal(t, 3, nearest(t, tier, 0))
 }
 

@@ -34,7 +34,7 @@ func (s *Store[K, V]) Stats() Stats {
 	s.mu.Unlock()
 	for i := range s.lookups {
 		stripe := &s.lookups[i].byStatus
-		old := stripe[Stale].Load() + stripe[Frozen].Load() + stripe[Expired].Load()
+		old := stripe[Stale].Load() + stripe[Frozen].Load() + stripe[expired].Load()
 		stats.Hits += stripe[Hit].Load()
 		stats.Misses += stripe[Miss].Load() + old
 		stats.Expiries += old

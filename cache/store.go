@@ -73,34 +73,29 @@ func (s *Store[K, V]) init(opts Options[K, V]) {
 
 // Get returns the key's value, if it is there and fresh.
 func (s *Store[K, V]) Get(key K) (value V, ok bool) {
-	if v, status := s.Lookup(key); status == Hit {
+	if v, status := s.lookup(key); status == Hit {
 		return v, true
 	}
 	return value, false
 }
 
-// Lookup is Get for callers who can use an old value. It returns the zero
-// value with [Miss] and [Expired].
-func (s *Store[K, V]) Lookup(key K) (V, Status) {
+// lookup is Get for callers who can use an old value.
+func (s *Store[K, V]) lookup(key K) (V, Status) {
 	n, value, status := s.peek(key)
 	if n != nil {
 		s.policy.touch(n)
 	}
 	s.lookups.count(status)
-	if status == Expired {
-		return *new(V), status
-	}
 	return value, status
 }
 
-// Contains reports whether Get would find the key. It does not count as a use,
-// for eviction or for the statistics.
-func (s *Store[K, V]) Contains(key K) bool {
+// contains reports whether Get would find the key, and does not count as a use.
+func (s *Store[K, V]) contains(key K) bool {
 	_, _, status := s.peek(key)
 	return status == Hit
 }
 
-// peek returns an expired value too.
+// peek is a lookup that does not count as a use.
 func (s *Store[K, V]) peek(key K) (n *node[K, V], value V, status Status) {
 	t := s.table.Load()
 	if t == nil {
@@ -258,11 +253,4 @@ func (s *Store[K, V]) DeleteFunc(del func(K, V) bool) (deleted int) {
 		}
 	}
 	return deleted
-}
-
-// Len returns the number of entries, including those that are no longer fresh.
-func (s *Store[K, V]) Len() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.policy.entries
 }

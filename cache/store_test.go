@@ -120,7 +120,7 @@ func TestStoreAgreesWithAMapUnderRandomOperations(t *testing.T) {
 				maps.DeleteFunc(values, func(k, _ int) bool { return k > key })
 				require.Equal(t, before-len(values), store.DeleteFunc(func(k, _ int) bool { return k > key }))
 			}
-			require.Equal(t, len(values), store.Len())
+			require.Equal(t, len(values), store.Stats().Entries)
 			require.True(t, len(values) <= opts.MaxEntries && bytes() <= maxBytes, "seed %d: over a cap", seed)
 		}
 
@@ -159,7 +159,7 @@ func TestCapsHoldUnderConcurrentUse(t *testing.T) {
 		}
 		wg.Wait()
 		store.DeleteFunc(func(_, _ int) bool { return true })
-		assert.Zero(t, store.Len())
+		assert.Zero(t, store.Stats().Entries)
 		assert.Zero(t, store.Stats().Bytes)
 	}
 }
@@ -187,9 +187,9 @@ func TestAnEntryAgesThroughItsLifetimeHoweverOftenItIsHit(t *testing.T) {
 	store := newStore(t, options{Lifetime: cache.Lifetime{Fresh: 2, Stale: 2, MaxAge: 5}, Now: c.now})
 	require.NoError(t, store.Set(1, 7))
 	for age, want := range []cache.Status{cache.Hit, cache.Hit, cache.Hit, cache.Stale, cache.Stale, cache.Frozen, cache.Expired} {
-		value, status := store.Lookup(1)
+		_, status := store.Lookup(1)
 		assert.Equal(t, want, status, "at age %d", age)
-		assert.Equal(t, want == cache.Expired, value == 0)
+		assert.Equal(t, want == cache.Hit, store.Contains(1))
 		c.advance(1)
 	}
 	assert.Equal(t, cache.Stats{Hits: 3, Misses: 4, Expiries: 4, Entries: 1}, store.Stats())
@@ -270,7 +270,7 @@ func TestADeletedValueIsReleased(t *testing.T) {
 	store.Delete(5)
 	runtime.GC()
 	assert.Nil(t, pointer.Value())
-	assert.Equal(t, 9, store.Len())
+	assert.Equal(t, 9, store.Stats().Entries)
 }
 
 func TestANaNKeyIsRefused(t *testing.T) {

@@ -106,7 +106,7 @@ func (a *audits[S]) serves(in S, query, stored string, margin float64) bool {
 
 func (a *audits[S]) learn(in S, query, stored string, o outcome) {
 	pair := a.hash(in, query, stored)
-	if a.refuted.Contains(pair) {
+	if a.refuted.contains(pair) {
 		return // it could not have been served
 	}
 	if o.wrong {

@@ -117,7 +117,7 @@ func TestAMatchThatProvedFalseIsNotServedAgain(t *testing.T) {
 	}
 	assert.Positive(t, served())
 	require.NoError(t, tier.Set("", "odd one out", vector, 99))
-	tier.DeleteFunc(func(_, _ string, value int) bool { return value == 99 })
+	tier.DeleteFunc(func(value int) bool { return value == 99 })
 	assert.Zero(t, served())
 }
 

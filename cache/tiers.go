@@ -122,7 +122,7 @@ func (t *Tiers[V]) initSemantic() (err error) {
 		return errors.New("cache: the semantic tier needs a Threshold or an error target")
 	}
 	opts := *t.opts.Semantic
-	opts.TTL, opts.Now = t.opts.Lifetime.Fresh, t.opts.Now
+	opts.ttl, opts.now = t.opts.Lifetime.Fresh, t.opts.Now
 	guard := opts.guard()
 	// Keys that differ in case alone were kept apart on purpose, and most models give them one vector.
 	opts.Guard = func(query, stored string) bool {
@@ -150,7 +150,7 @@ func (t *Tiers[V]) Get(ctx context.Context, key Key, backend Backend[V]) (Reply[
 	if backend == nil {
 		return Reply[V]{}, errors.New("cache: there is no backend")
 	}
-	a, status := t.exact.store.Lookup(key)
+	a, status := t.exact.store.lookup(key)
 	if status != Hit {
 		var err error
 		a, status, err = t.exact.load(ctx, key, func(ctx context.Context) (*answer[V], error) { return t.load(ctx, key, backend) })
@@ -228,9 +228,6 @@ func (k Key) scope() Key {
 	k.Query = ""
 	return k
 }
-
-// Contains reports whether the exact tier has a fresh entry. It does not count as a use.
-func (t *Tiers[V]) Contains(key Key) bool { return t.exact.store.Contains(key) }
 
 // Stats returns the exact tier's statistics.
 func (t *Tiers[V]) Stats() Stats { return t.exact.Stats() }

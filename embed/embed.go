@@ -23,6 +23,10 @@ import (
 // An Embedder turns a batch of texts into vectors, one for each text and in
 // the same order. The vectors belong to the caller. The embedders of this
 // module are safe for concurrent use.
+//
+// Proxies share entries only if their embedders have one type or, if they have a method
+// Fingerprint() (string, error), one fingerprint. That must differ between models and
+// settings, and not between processes.
 type Embedder interface {
 	Embed(ctx context.Context, texts []string) ([][]float32, error)
 }
@@ -52,14 +56,4 @@ func CheckText(e Embedder, text string) error {
 		return checker.CheckText(text)
 	}
 	return nil
-}
-
-// Fingerprint names the vectors that an embedder gives: it differs between models and
-// settings, and not between processes. It comes from the embedder's own method
-// Fingerprint() (string, error), and is otherwise the name of its type.
-func Fingerprint(e Embedder) (string, error) {
-	if named, ok := e.(interface{ Fingerprint() (string, error) }); ok {
-		return named.Fingerprint()
-	}
-	return fmt.Sprintf("%T", e), nil
 }

@@ -1,11 +1,9 @@
 package embed
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"fmt"
 	"math"
 	"regexp"
 	"strings"
@@ -13,44 +11,30 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// Hashing counts a text's words, each in the dimension that its hash picks, and
+// Hashing counts a text's words, each in the one of 512 dimensions that its hash picks, and
 // scales the counts to unit length. Texts are alike if they share words,
 // whatever the order and the case; it knows nothing of meaning. Its vectors are
-// the same in every process, so they can be stored. The zero value is ready to use.
-type Hashing struct {
-	Dimensions int // 0 means 512; at most 65,536
-}
-
-const (
-	defaultDimensions = 512
-	maxDimensions     = 1 << 16
-)
+// the same in every process, so they can be stored.
+type Hashing struct{}
 
 // word is a run of letters and digits, or one character of a script that is
 // written without spaces.
 var word = regexp.MustCompile(`[\p{Han}\p{Hiragana}\p{Katakana}]|[^\p{Han}\p{Hiragana}\p{Katakana}\p{P}\p{S}\p{Z}\p{Cc}]+`)
 
 // Embed implements [Embedder].
-func (h Hashing) Embed(ctx context.Context, texts []string) ([][]float32, error) {
-	if h.Dimensions < 0 || h.Dimensions > maxDimensions {
-		return nil, fmt.Errorf("embed: Dimensions is %d, not from 0 to %d", h.Dimensions, maxDimensions)
-	}
+func (Hashing) Embed(ctx context.Context, texts []string) ([][]float32, error) {
 	vectors := make([][]float32, len(texts))
 	for i, text := range texts {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		vectors[i] = countWords(text, cmp.Or(h.Dimensions, defaultDimensions))
+		vectors[i] = countWords(text)
 	}
 	return vectors, nil
 }
 
-// Fingerprint serves [Fingerprint].
-func (h Hashing) Fingerprint() (string, error) {
-	return fmt.Sprint("hashing ", cmp.Or(h.Dimensions, defaultDimensions)), nil
-}
-
-func countWords(text string, dimensions int) []float32 {
+func countWords(text string) []float32 {
+	const dimensions = 512
 	words := word.FindAllString(strings.ToLower(norm.NFKC.String(text)), -1)
 	if words == nil {
 		words = []string{strings.TrimSpace(text)} // a zero vector would have no cosine
@@ -58,7 +42,7 @@ func countWords(text string, dimensions int) []float32 {
 	counts := make([]float32, dimensions)
 	for _, w := range words {
 		hash := sha256.Sum256([]byte(w))
-		counts[binary.LittleEndian.Uint64(hash[:])%uint64(dimensions)]++
+		counts[binary.LittleEndian.Uint64(hash[:])%dimensions]++
 	}
 	var squares float64
 	for _, n := range counts {

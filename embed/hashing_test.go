@@ -29,14 +29,7 @@ func TestHashingComparesWords(t *testing.T) {
 }
 
 func TestHashingVectorsCanBeStored(t *testing.T) {
-	v, err := embed.Hashing{Dimensions: 256}.Embed(t.Context(), []string{"abc"})
+	v, err := embed.Hashing{}.Embed(t.Context(), []string{"abc"})
 	require.NoError(t, err)
-	assert.Equal(t, 0xba, slices.Index(v[0], 1), `the SHA-256 of "abc" starts with ba`)
-}
-
-func TestHashingRefusesAbsurdSizes(t *testing.T) {
-	for _, n := range []int{-1, 1 << 30} {
-		_, err := embed.Hashing{Dimensions: n}.Embed(t.Context(), []string{"a"})
-		require.ErrorContains(t, err, "Dimensions")
-	}
+	assert.Equal(t, 0xba, slices.Index(v[0], 1), `the SHA-256 of "abc" starts with ba 78`)
 }

@@ -8,13 +8,11 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+
+	"github.com/assay/assay/internal/fingerprint"
 )
 
-// A Memo remembers the vectors of the texts that it has seen most recently. A
-// text is embedded once, also when it repeats in a batch or when several
-// callers ask for it at the same time. A failure is not remembered, and one
-// caller's failure or cancellation does not fail another.
-type Memo struct {
+type memo struct {
 	inner    Embedder
 	capacity int
 
@@ -32,20 +30,19 @@ type memoEntry struct {
 	element *list.Element // in recent, once remembered
 }
 
-// NewMemo returns a Memo of at most capacity vectors, or of 10,000 if capacity
-// is not positive.
-func NewMemo(inner Embedder, capacity int) *Memo {
+// NewMemo returns an embedder that remembers the vectors of the latest capacity
+// texts, or of 10,000 if capacity is not positive. A text is embedded once, also
+// when it repeats in a batch or when several callers ask for it at the same time. A
+// failure is not remembered, and one caller's failure or cancellation does not fail another.
+func NewMemo(inner Embedder, capacity int) Embedder {
 	if capacity <= 0 {
 		capacity = 10_000
 	}
-	return &Memo{inner: inner, capacity: capacity, entries: map[textHash]*memoEntry{}}
+	return &memo{inner: inner, capacity: capacity, entries: map[textHash]*memoEntry{}}
 }
 
-// CheckText serves [CheckText] for the inner embedder.
-func (m *Memo) CheckText(text string) error { return CheckText(m.inner, text) }
-
-// Fingerprint serves [Fingerprint] for the inner embedder.
-func (m *Memo) Fingerprint() (string, error) { return Fingerprint(m.inner) }
+func (m *memo) CheckText(text string) error  { return CheckText(m.inner, text) }
+func (m *memo) Fingerprint() (string, error) { return fingerprint.Of(m.inner) }
 
 // A lookup is one text of a batch.
 type lookup struct {
@@ -55,9 +52,9 @@ type lookup struct {
 }
 
 // Embed implements [Embedder]. The new texts go to the inner embedder as one batch.
-func (m *Memo) Embed(ctx context.Context, texts []string) ([][]float32, error) {
+func (m *memo) Embed(ctx context.Context, texts []string) ([][]float32, error) {
 	if m.inner == nil {
-		return nil, errors.New("embed: the Memo has no embedder; give one to NewMemo")
+		return nil, errors.New("embed: NewMemo was given no embedder")
 	}
 	vectors := make([][]float32, len(texts))
 	pending := make([]lookup, len(texts))
@@ -87,7 +84,7 @@ func (m *Memo) Embed(ctx context.Context, texts []string) ([][]float32, error) {
 }
 
 // claim gives each lookup its entry, and returns those that the caller must fill.
-func (m *Memo) claim(lookups []lookup) (claimed []lookup) {
+func (m *memo) claim(lookups []lookup) (claimed []lookup) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for i := range lookups {
@@ -103,7 +100,7 @@ func (m *Memo) claim(lookups []lookup) (claimed []lookup) {
 	return claimed
 }
 
-func (m *Memo) fill(ctx context.Context, texts []string, claimed []lookup) error {
+func (m *memo) fill(ctx context.Context, texts []string, claimed []lookup) error {
 	if len(claimed) == 0 {
 		return nil
 	}
@@ -133,7 +130,7 @@ func (m *Memo) fill(ctx context.Context, texts []string, claimed []lookup) error
 
 // release remembers the entries that were filled, forgets the others, and wakes
 // whoever waits for either.
-func (m *Memo) release(claimed []lookup) {
+func (m *memo) release(claimed []lookup) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, l := range claimed {

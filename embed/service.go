@@ -42,7 +42,6 @@ type ServiceOptions struct {
 
 	Dimensions int           // the size of vector to ask for and to insist on; 0 leaves it to the model
 	Timeout    time.Duration // for each request; 0 means 30 seconds
-	Client     *http.Client  // nil means http.DefaultClient
 
 	// MaxTokens is where the server's model cuts a text short, for
 	// [CheckText]. The default is 256 for Hugging Face, nowhere for OpenAI's
@@ -76,7 +75,7 @@ func newService(p provider, opts ServiceOptions) (Embedder, error) {
 	s := &service{provider: p, opts: opts}
 	s.size.Store(int64(opts.Dimensions))
 	s.client, err = httpx.New(httpx.Options{
-		URL: opts.URL, Key: opts.Key, Timeout: opts.Timeout, Attempts: opts.attempts, HTTP: cmp.Or(opts.Client, http.DefaultClient),
+		URL: opts.URL, Key: opts.Key, Timeout: opts.Timeout, Attempts: opts.attempts, HTTP: http.DefaultClient,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", p.name, err)
@@ -215,7 +214,7 @@ func (s *service) CheckText(text string) error {
 	return nil
 }
 
-// Fingerprint serves [Fingerprint], from the endpoint and the request's settings.
+// Fingerprint is a digest of the endpoint and the request's settings.
 func (s *service) Fingerprint() (string, error) {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, s.opts.URL, s.request(nil)))), nil
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/assay/assay/internal/fingerprint"
 )
 
 func TestRequestsHaveTheDocumentedShape(t *testing.T) {
@@ -250,9 +252,9 @@ func TestATextThatTheServerMayCutIsReported(t *testing.T) {
 func TestFingerprintsTellModelsApartAndIgnoreTheKey(t *testing.T) {
 	f := newFake(t, formats[0])
 	of := func(opts ServiceOptions) string {
-		fingerprint, err := Fingerprint(NewMemo(f.client(t, opts), 0))
+		name, err := fingerprint.Of(NewMemo(f.client(t, opts), 0))
 		require.NoError(t, err)
-		return fingerprint
+		return name
 	}
 	assert.Equal(t, of(ServiceOptions{}), of(ServiceOptions{Key: testKey}))
 	for _, other := range []ServiceOptions{{Model: "large"}, {Dimensions: 8}, {URL: "/other"}} {
@@ -261,8 +263,6 @@ func TestFingerprintsTellModelsApartAndIgnoreTheKey(t *testing.T) {
 }
 
 func TestAnEmbedderThatWasNotSetUpGivesAnError(t *testing.T) {
-	for _, e := range []Embedder{new(Memo), NewMemo(nil, 0)} {
-		_, err := e.Embed(t.Context(), twoTexts)
-		require.Error(t, err)
-	}
+	_, err := NewMemo(nil, 0).Embed(t.Context(), twoTexts)
+	require.Error(t, err)
 }

@@ -82,10 +82,10 @@ func BenchmarkSweep(b *testing.B) {
 		for _, events := range []int{100_000, 1_000_000} {
 			b.Run(fmt.Sprintf("semantic=%t/events=%d", semantic, events), func(b *testing.B) {
 				opts := hitrate.DefaultOptions()
-				opts.Trace.Queries, opts.Semantic, opts.Taus = events, semantic, []float64{0.9}
+				opts.Semantic, opts.Taus = semantic, []float64{0.9}
 				flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 				opts.AddFlags(flags)
-				require.NoError(b, flags.Parse([]string{"--ttl=300", "--mutation-rate=0.01", "--cdc-delay=5"}))
+				require.NoError(b, flags.Parse([]string{fmt.Sprint("--queries=", events), "--ttl=300", "--mutation-rate=0.01", "--cdc-delay=5"}))
 				traces, err := trace.Generate("zipf", opts.Trace)
 				require.NoError(b, err)
 				for b.Loop() {

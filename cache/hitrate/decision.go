@@ -17,7 +17,7 @@ const enough = 0.95
 
 // A Decision is the cache to use for a recorded trace, and what it would save.
 type Decision struct {
-	// ProxyFlags give that cache in the proxy example. They are nil if no cache is
+	// ProxyFlags give that cache in the proxy example, but for its embedder. They are nil if no cache is
 	// both safe and worth having, and the rest is then of the one that saves most.
 	ProxyFlags []string `json:"proxy_flags"`
 
@@ -116,5 +116,4 @@ func (d *Decision) finish(w Workload, opts Options) {
 	if !w.Guarded {
 		add("--guard=false")
 	}
-	add(opts.EmbedderFlags...)
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/assay/assay/cache/internal/check"
 	"github.com/assay/assay/cache/internal/judge"
@@ -44,7 +43,6 @@ type Options struct {
 	ErrorTargets  []float64
 	Guard         *bool // whether cache.SameFacts vetoes matches; nil means that it does, but not on a synthetic trace
 	Embedder      embed.Embedder
-	EmbedderFlags []string // that choose it in the proxy example, for the report
 
 	// A semantic hit is judged by the first of these that is at hand: the pairs.csv of
 	// [Report.Save], filled in; a search of Documents; the trace's labels; its logged results.
@@ -152,9 +150,6 @@ func (o Options) notes() []string {
 }
 
 func (o Options) embedderName() string {
-	if i := slices.Index(o.EmbedderFlags, "--embedder"); i >= 0 && i+1 < len(o.EmbedderFlags) {
-		return o.EmbedderFlags[i+1]
-	}
 	if _, synthetic := o.Embedder.(trace.WordCounts); synthetic {
 		return "synthetic"
 	}

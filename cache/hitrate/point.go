@@ -124,7 +124,7 @@ func (r replay) point(ctx context.Context, size int, ttl *float64, mutations *xo
 	if r.Recorded {
 		p.Unjudged, p.Wronged = p.ExactHits-judged.Judged, judged.Wronged(opts.GateFalseHit)
 	}
-	p.describe(player)
+	p.describe(ctx, player)
 	return p, nil
 }
 
@@ -142,8 +142,8 @@ func (p *Point) count(phase int8, hit, tail bool) {
 	}
 }
 
-// describe fills in the options, the costs and the state of the cache at the end.
-func (p *Point) describe(player *player) {
+// describe fills in the options, the costs and the state of the cache at the end, which it may empty.
+func (p *Point) describe(ctx context.Context, player *player) {
 	opts := player.opts
 	p.CDCDelay, p.MaxMemoryBytes = opts.cdcDelay, opts.maxMemoryBytes
 	p.PayloadMin, p.PayloadMax = opts.payloadRange()
@@ -158,11 +158,17 @@ func (p *Point) describe(player *player) {
 	p.Promotions, p.GhostHits = stats.Promotions, stats.GhostHits
 	p.LiveEntries, p.LiveMemoryBytes = stats.Entries, stats.Bytes
 
+	if opts.hotSet == 0 {
+		return
+	}
+	player.tiers.Evict(ctx, cache.Eviction{ExpiredOnly: true})
+	held := map[cache.Key]int{}
+	for _, key := range player.tiers.Evict(ctx, cache.Eviction{}) {
+		held[key] = 1
+	}
 	retained := func(texts []string) (n int) {
 		for _, text := range texts {
-			if player.tiers.Contains(cache.Key{Scope: match.Scope(match.DefaultTopK, ""), Query: match.Key(text, opts.CaseSensitive)}) {
-				n++
-			}
+			n += held[cache.Key{Scope: match.Scope(match.DefaultTopK, ""), Query: match.Key(text, opts.CaseSensitive)}]
 		}
 		return n
 	}

@@ -117,7 +117,7 @@ func TestExpiredEntriesMakeRoomAndShortBurstsAreKeptWithNoTTL(t *testing.T) {
 func TestTheCurveReachesTheWorkingSet(t *testing.T) {
 	random, export := rand.New(rand.NewPCG(6, 0)), trace.Trace{Name: "parts"}
 	for range 40_000 {
-		export.Events = append(export.Events, trace.Event{Query: fmt.Sprint("part ", random.IntN(12_000)), Unlabelled: true})
+		export.Events = append(export.Events, trace.Event{Query: fmt.Sprint("part ", random.IntN(12_000))})
 	}
 	w := run(t, "", export).Workloads[0]
 	var sizes []int

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strconv"
@@ -35,33 +36,24 @@ func seed(ctx context.Context, traces []trace.Trace, opts hitrate.Options, live 
 	if opts.Embedder == nil {
 		return nil, errors.New("seeding needs an embedder")
 	}
-	var collection *qdrant.Collection
-	exists := false
+	// Embed first, so that a failure there deletes nothing.
+	if c.plain, err = proxy.EmbedDocuments(ctx, opts.Embedder, firstDistinct(traces, live.docs), opts.Progress); err != nil {
+		return nil, err
+	}
 	if live.seedURL != "" {
-		if collection, err = qdrant.New(qdrant.Options{URL: live.seedURL, Collection: live.collection, APIKey: os.Getenv("QDRANT_API_KEY"), TenantsShare: true}); err != nil {
+		collection, err := qdrant.New(qdrant.Options{URL: live.seedURL, Collection: live.collection, APIKey: os.Getenv("QDRANT_API_KEY"), TenantsShare: true})
+		if err != nil {
 			return nil, fmt.Errorf("live-seed: %w", err)
 		}
 		defer collection.Close() // only idle connections, so it stays usable
-		c.backend = collection
-		c.close = collection.Close
-		if exists, err = collection.Exists(ctx); err != nil {
+		c.backend, c.close = collection, collection.Close
+		err = collection.Create(ctx, len(c.plain[0].Vector), live.replace || live.collection == scratchCollection)
+		if errors.Is(err, fs.ErrExist) {
+			err = fmt.Errorf("seeding would delete the collection %q; allow that with live-replace", live.collection)
+		}
+		if err != nil {
 			return nil, err
 		}
-	}
-	if exists && live.collection != scratchCollection && !live.replace {
-		return nil, fmt.Errorf("seeding would delete the collection %q; allow that with live-replace", live.collection)
-	}
-
-	// Embed first, so that a failure there deletes nothing.
-	c.plain, err = proxy.EmbedDocuments(ctx, opts.Embedder, firstDistinct(traces, live.docs), opts.Progress)
-	if err == nil && exists {
-		err = collection.Delete(ctx)
-	}
-	if err == nil && collection != nil {
-		err = collection.Create(ctx, len(c.plain[0].Vector))
-	}
-	if err != nil {
-		return nil, err
 	}
 	c.versions = slices.Repeat([]int{1}, len(c.plain))
 	documents := make([]proxy.Document, len(c.plain))

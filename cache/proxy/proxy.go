@@ -26,6 +26,7 @@ import (
 	"github.com/assay/assay/cache/internal/match"
 	"github.com/assay/assay/cache/internal/shared"
 	"github.com/assay/assay/embed"
+	"github.com/assay/assay/internal/fingerprint"
 )
 
 // frozenWait is how long a search may take before it counts as an outage, for a query that has a frozen entry.
@@ -155,7 +156,7 @@ func (p *Proxy) newTiers() (*cache.Tiers[answer], error) {
 		}}
 	}
 	if o.Shared != nil {
-		embedder, err := embed.Fingerprint(o.Embedder)
+		embedder, err := fingerprint.Of(o.Embedder)
 		if err != nil {
 			return nil, fmt.Errorf("proxy: embedder: %w", err)
 		}
@@ -192,10 +193,7 @@ func (p *Proxy) backendName() (string, error) {
 	if p.service != nil {
 		return fmt.Sprintf("%+v %q", p.service.Service, p.opts.IgnoreFields), nil
 	}
-	name, err := fmt.Sprintf("%T", p.opts.Backend), error(nil)
-	if named, ok := p.opts.Backend.(interface{ Fingerprint() (string, error) }); ok {
-		name, err = named.Fingerprint()
-	}
+	name, err := fingerprint.Of(p.opts.Backend)
 	return p.upstreamID() + " " + name, err
 }
 

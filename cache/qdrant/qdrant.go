@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net/http"
 	"net/url"
@@ -96,21 +97,20 @@ func (*Collection) UpstreamID() string { return "qdrant" }
 
 type object = map[string]any
 
-// Exists reports whether the server has the collection.
-func (c *Collection) Exists(ctx context.Context) (bool, error) {
-	var result struct{ Exists bool }
-	err := c.call(ctx, http.MethodGet, "/exists", nil, &result)
-	return result.Exists, err
-}
-
-// Create makes the collection, with cosine distance. It must not exist.
-func (c *Collection) Create(ctx context.Context, dimensions int) error {
+// Create makes the collection, with cosine distance. If it exists, that is an error that
+// wraps [fs.ErrExist], unless replace allows it to be deleted with all of its points.
+func (c *Collection) Create(ctx context.Context, dimensions int, replace bool) error {
+	var found struct{ Exists bool }
+	err := c.call(ctx, http.MethodGet, "/exists", nil, &found)
+	if found.Exists && !replace {
+		return fmt.Errorf("qdrant: the collection %q: %w", c.opts.Collection, fs.ErrExist)
+	} else if found.Exists {
+		err = c.call(ctx, http.MethodDelete, "", nil, new(bool))
+	}
+	if err != nil {
+		return err
+	}
 	return c.call(ctx, http.MethodPut, "", object{"vectors": c.named(object{"size": dimensions, "distance": "Cosine"})}, new(bool))
-}
-
-// Delete removes the collection and all of its points.
-func (c *Collection) Delete(ctx context.Context) error {
-	return c.call(ctx, http.MethodDelete, "", nil, new(bool))
 }
 
 // Upsert writes documents in batches of 64, and waits until a search would see them.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"log"
 	"math"
 	"net/http"
@@ -53,16 +54,9 @@ func open(t *testing.T, opts qdrant.Options) *qdrant.Collection {
 	return collection
 }
 
-func TestACollectionIsMadeFilledSearchedAndDeleted(t *testing.T) {
+func TestACollectionIsMadeFilledSearchedAndReplaced(t *testing.T) {
 	c, ctx := open(t, qdranttest.Options(t)), t.Context()
-	exists := func() bool {
-		exists, err := c.Exists(ctx)
-		require.NoError(t, err)
-		return exists
-	}
-	assert.False(t, exists())
-	require.NoError(t, c.Create(ctx, 2))
-	assert.True(t, exists())
+	require.NoError(t, c.Create(ctx, 2, false))
 
 	documents := make([]proxy.Document, 150) // more than two batches
 	for i := range documents {
@@ -82,15 +76,18 @@ func TestACollectionIsMadeFilledSearchedAndDeleted(t *testing.T) {
 		{ID: "149", Content: "text 149", Metadata: map[string]any{}},
 	}, results)
 
-	require.NoError(t, c.Delete(ctx))
-	assert.False(t, exists())
+	require.ErrorIs(t, c.Create(ctx, 2, false), fs.ErrExist)
+	require.NoError(t, c.Create(ctx, 2, true))
+	results, err = c.Search(ctx, proxy.Query{Vector: []float32{1, 0}, TopK: 2})
+	require.NoError(t, err)
+	assert.Empty(t, results)
 }
 
 func TestAFilterANamedVectorAndAContentFieldAreHonoured(t *testing.T) {
 	opts, ctx := qdranttest.Options(t), t.Context()
 	opts.Vector, opts.ContentField = "dense", "body"
 	c := open(t, opts)
-	require.NoError(t, c.Create(ctx, 2))
+	require.NoError(t, c.Create(ctx, 2, false))
 	require.NoError(t, c.Upsert(ctx, []proxy.Document{
 		{ID: 1, Content: "Refunds", Vector: []float32{1, 0}, Metadata: map[string]any{"lang": "en"}},
 		{ID: 2, Content: "Erstattungen", Vector: []float32{1, 1}, Metadata: map[string]any{"lang": "de"}},
@@ -122,19 +119,16 @@ func TestTheServersErrorsArePassedOn(t *testing.T) {
 	c, ctx := open(t, qdranttest.Options(t)), t.Context()
 	_, err := c.Search(ctx, proxy.Query{Vector: []float32{1}, TopK: 1})
 	require.ErrorContains(t, err, "doesn't exist")
-	require.NoError(t, c.Create(ctx, 2))
-	require.ErrorContains(t, c.Create(ctx, 2), "already exists")
+	require.NoError(t, c.Create(ctx, 2, false))
 	assert.ErrorContains(t, c.Upsert(ctx, []proxy.Document{{Vector: []float32{1, 2, 3}}}), "dimension")
 }
 
 func TestACollectionsNameStaysAName(t *testing.T) {
 	opts := qdranttest.StandIn(t)
 	opts.Collection = "a?b#c d"
-	require.NoError(t, open(t, opts).Create(t.Context(), 2))
+	require.NoError(t, open(t, opts).Create(t.Context(), 2, false))
 	opts.Collection = "a"
-	exists, err := open(t, opts).Exists(t.Context())
-	require.NoError(t, err)
-	assert.False(t, exists)
+	require.NoError(t, open(t, opts).Create(t.Context(), 2, false))
 
 	for _, opts.Collection = range []string{"", "..", "a/points"} {
 		_, err := qdrant.New(opts)
@@ -179,7 +173,7 @@ func TestAFingerprintChangesWithWhatIsSearchedAndWithTheKey(t *testing.T) {
 
 func TestATenantFindsOnlyItsOwnPointsOrIsRefused(t *testing.T) {
 	opts, ctx := qdranttest.Options(t), t.Context()
-	require.NoError(t, open(t, opts).Create(ctx, 2))
+	require.NoError(t, open(t, opts).Create(ctx, 2, false))
 	require.NoError(t, open(t, opts).Upsert(ctx, []proxy.Document{
 		{ID: 1, Content: "north's", Vector: []float32{1, 0}, Metadata: map[string]any{"tenant": "north"}},
 		{ID: 2, Content: "south's", Vector: []float32{1, 1}, Metadata: map[string]any{"tenant": "south"}},

@@ -16,14 +16,21 @@ func readNumber(c table.Cell) table.Cell {
 	return c
 }
 
+// readCluster returns 0 only for no label.
 func readCluster(c table.Cell) (uint64, error) {
+	if c.Null() {
+		return 0, nil
+	}
 	label := strings.TrimSpace(c.String())
-	if id, err := strconv.ParseUint(label, 10, 64); err == nil { // "7" and 7 are one cluster
+	if id, err := strconv.ParseUint(label, 10, 64); err == nil && id != 0 { // "7" and 7 are one cluster
 		return id, nil
 	}
 	id, err := c.Int()
 	if _, textErr := c.Text(); err != nil && textErr == nil && label != "" {
 		return clusterOf(label), nil
+	}
+	if id == 0 {
+		return clusterOf("0"), err
 	}
 	return uint64(id), err
 }

@@ -11,22 +11,22 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/assay/assay/cache/internal/check"
+	"github.com/assay/assay/cache/internal/proxylog"
 	"github.com/assay/assay/cache/internal/xorshift"
 )
 
 // Options shape the synthetic workloads. Start from [DefaultOptions]. Errors name
 // an option as [Options.AddFlags] spells it.
 type Options struct {
-	Seed    uint64
-	Texts   []string // the queries to draw from; nil means three-word texts
-	Queries int      // draws; 0 means 100,000 for zipf, 40,000 for scan, 80,000 for flip
+	Seed  uint64
+	Texts []string // the queries to draw from; nil means three-word texts
 
 	// In the agentic workload each of Tasks tasks has Agents agents, which make Calls calls each.
 	Tasks, Agents, Calls int
 
-	unique, scanN, pool int
-	zipfS, requery      float64
-	paraphrase          *float64 // nil means the workload's own rate
+	queries, unique, scanN, pool int
+	zipfS, requery               float64
+	paraphrase                   *float64 // nil means the workload's own rate
 }
 
 // AddFlags defines the flags of conproxy's benchmark that shape its workloads. Most have no field.
@@ -40,7 +40,7 @@ func (o *Options) AddFlags(f *pflag.FlagSet) {
 		o.paraphrase = &rate
 		return err
 	})
-	f.IntVar(&o.Queries, "queries", o.Queries, "Zipf draws (default 100000 for zipf, 40000 for scan, 80000 for flip)")
+	f.IntVar(&o.queries, "queries", o.queries, "Zipf draws (default 100000 for zipf, 40000 for scan, 80000 for flip)")
 	f.IntVar(&o.unique, "unique", o.unique, "ids that Zipf draws from")
 	f.Float64Var(&o.zipfS, "zipf-s", o.zipfS, "Zipf exponent")
 	f.IntVar(&o.scanN, "scan-n", o.scanN, "length of the scan")
@@ -63,10 +63,10 @@ func DefaultOptions() Options {
 func (o Options) Check() error {
 	err := errors.Join(
 		check.Range("paraphrase-rate", o.paraphraseRate(0), 0, 1),
-		check.Range("queries", o.Queries, 0, check.MaxEvents),
+		check.Range("queries", o.queries, 0, check.MaxEvents),
 		check.Range("unique", o.unique, 1, check.MaxEvents),
 		check.AtLeast("zipf-s", o.zipfS, 0),
-		check.Range("scan-n", o.scanN, 0, max(0, check.MaxEvents-o.Queries)),
+		check.Range("scan-n", o.scanN, 0, max(0, check.MaxEvents-o.queries)),
 		check.AtLeast("tasks", o.Tasks, 1),
 		check.AtLeast("agents", o.Agents, 1),
 		check.AtLeast("calls", o.Calls, 1),
@@ -92,7 +92,7 @@ func Generate(workload string, opts Options) ([]Trace, error) {
 	if err := opts.Check(); err != nil {
 		return nil, err
 	}
-	g := generator{opts, xorshift.New(opts.Seed), map[int]Event{}}
+	g := generator{opts, xorshift.New(opts.Seed), map[int]Event{}, [3]*Logged{nil, {Extra: &proxylog.Extra{Phase: 1}}, {Extra: &proxylog.Extra{Phase: 2}}}}
 	switch workload {
 	case "suite":
 		return []Trace{g.zipf(), g.agentic()}, nil
@@ -110,8 +110,9 @@ func Generate(workload string, opts Options) ([]Trace, error) {
 
 type generator struct {
 	Options
-	rand  *xorshift.Rand
-	plain map[int]Event // by id, so that repeats share their text and hash
+	rand   *xorshift.Rand
+	plain  map[int]Event // by id, so that repeats share their text and hash
+	phases [3]*Logged    // which the events of each share
 }
 
 func (g *generator) event(id, phase int, paraphraseRate float64) Event {
@@ -124,7 +125,7 @@ func (g *generator) event(id, phase int, paraphraseRate float64) Event {
 	if paraphraseRate > 0 && g.rand.Chance(paraphraseRate) {
 		e.Query = paraphrase(e.Query, g.rand)
 	}
-	e.Phase = phase
+	e.Logged = g.phases[phase]
 	return e
 }
 
@@ -149,7 +150,7 @@ func (g *generator) describeZipf(rate float64) string {
 func (g *generator) zipf() Trace {
 	draw := g.zipfIDs()
 	rate := g.paraphraseRate(0.1)
-	events := make([]Event, cmp.Or(g.Queries, 100_000))
+	events := make([]Event, cmp.Or(g.queries, 100_000))
 	for i := range events {
 		events[i] = g.event(draw(), 0, rate)
 	}
@@ -185,7 +186,7 @@ func (g *generator) agentic() Trace {
 func (g *generator) scan() Trace {
 	draw := g.zipfIDs()
 	rate := g.paraphraseRate(0)
-	n := cmp.Or(g.Queries, 40_000)
+	n := cmp.Or(g.queries, 40_000)
 	events := make([]Event, 0, n+g.scanN)
 	for range n / 2 {
 		events = append(events, g.event(draw(), 0, rate))
@@ -195,7 +196,7 @@ func (g *generator) scan() Trace {
 		if len(g.Texts) > 0 {
 			text = fmt.Sprintf("scan-%d-%s", i, g.text(i))
 		}
-		events = append(events, Event{Query: text, Cluster: clusterOf(text), Phase: 1})
+		events = append(events, Event{Query: text, Cluster: clusterOf(text), Logged: g.phases[1]})
 	}
 	for range n - n/2 {
 		events = append(events, g.event(draw(), 2, rate))
@@ -207,7 +208,7 @@ func (g *generator) scan() Trace {
 func (g *generator) flip() Trace {
 	draw := g.zipfIDs()
 	rate := g.paraphraseRate(0)
-	events := make([]Event, cmp.Or(g.Queries, 80_000))
+	events := make([]Event, cmp.Or(g.queries, 80_000))
 	for i := range events {
 		if i < len(events)/2 {
 			events[i] = g.event(draw(), 0, rate)

@@ -90,7 +90,7 @@ func (r *logReader) readTextFile(ctx context.Context, path string) error {
 	allNumbered := len(l.texts) > 1
 	for _, query := range l.texts {
 		allNumbered = allNumbered && numberedRow.MatchString(query)
-		r.Events = append(r.Events, Event{Query: query, Cluster: clusterOf(query), Unlabelled: true})
+		r.Events = append(r.Events, Event{Query: query})
 	}
 	if allNumbered {
 		r.warn("%s: every line starts with a number and a separator, which are read as part of its query; a table needs a header, and the name .csv", path)

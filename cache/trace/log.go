@@ -132,10 +132,7 @@ func (r *logReader) add(row table.Row) (err error) {
 		return err
 	}
 	e.Query = r.intern(e.Query)
-	if label := r.cell(row, "cluster_id"); label.Null() {
-		e.Cluster = clusterOf(e.Query)
-		e.Unlabelled = true
-	} else if e.Cluster, err = readCluster(label); err != nil {
+	if e.Cluster, err = readCluster(r.cell(row, "cluster_id")); err != nil {
 		return err
 	}
 	if e.Logged, err = r.logged(row); err != nil {

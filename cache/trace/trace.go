@@ -22,11 +22,8 @@ var errTooLong = fmt.Errorf("more than the limit of %d events", check.MaxEvents)
 // An Event is one query.
 type Event struct {
 	Query   string
-	Cluster uint64 // shared by the queries that have the same answer
-	Phase   int    // 0, 1 or 2: the part of a scan or flip workload
-
-	Unlabelled bool    // Cluster is only the query's hash, and says nothing of other queries
-	Logged     *Logged // nil if there is no more to say
+	Cluster uint64  // a label shared by the queries that have the same answer; 0 is none
+	Logged  *Logged // nil if there is no more to say
 }
 
 // Logged is what a log has beside a query's text. Any of it may be missing.
@@ -40,7 +37,7 @@ type Logged struct {
 
 	Results []string // the ids that the backend returned; nil if they are not known
 
-	Extra *proxylog.Extra // the rest of the row, as [ReadLog] keeps it for the replay
+	Extra *proxylog.Extra // what else [ReadLog] and [Generate] keep for the replay
 }
 
 // A Trace is a named stream of queries. One that is read or generated has at most 50 million.

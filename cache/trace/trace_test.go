@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/assay/assay/cache/internal/judge"
 	"github.com/assay/assay/cache/trace"
 )
 
@@ -76,7 +77,8 @@ func TestAScanOfOwnTextsNeverRepeats(t *testing.T) {
 	require.NoError(t, err)
 	var got []string
 	for _, event := range traces[0].Events {
-		got = append(got, fmt.Sprint(event.Phase, " ", event.Query))
+		_, extra := judge.Logged(event)
+		got = append(got, fmt.Sprint(extra.Phase, " ", event.Query))
 	}
 	assert.Equal(t, []string{"0 a", "1 scan-0-a", "1 scan-1-b", "1 scan-2-a", "2 a", "2 a"}, got)
 }
@@ -114,13 +116,17 @@ func TestReadTakesClustersAsPythonWritesThem(t *testing.T) {
 {"query": "b", "cluster_id": 7.0}
 {"query": "c", "cluster_id": "7"}
 {"query": "d", "cluster_id": "billing"}
-{"query": "billing", "cluster_id": null}
+{"query": "e", "cluster_id": null}
+{"query": "f", "cluster_id": 0}
+{"query": "g", "cluster_id": "0"}
 {"query": "cut sho`), trace.ReadOptions{})
 	require.NoError(t, err)
-	require.Len(t, tr.Events, 5)
+	require.Len(t, tr.Events, 7)
 	assert.Equal(t, []trace.Event{{Query: "a", Cluster: math.MaxUint64}, {Query: "b", Cluster: 7}, {Query: "c", Cluster: 7}}, tr.Events[:3])
-	assert.Equal(t, tr.Events[3].Cluster, tr.Events[4].Cluster)
-	assert.Contains(t, strings.Join(tr.Warnings, "\n"), "line 6")
+	assert.Zero(t, tr.Events[4].Cluster)
+	assert.NotContains(t, []uint64{tr.Events[3].Cluster, tr.Events[5].Cluster}, uint64(0))
+	assert.Equal(t, tr.Events[5].Cluster, tr.Events[6].Cluster)
+	assert.Contains(t, strings.Join(tr.Warnings, "\n"), "line 8")
 }
 
 func TestATextFileIsTheSameTraceAsItsJSONLines(t *testing.T) {

@@ -108,5 +108,5 @@ func (m *Model) Close() error {
 // CheckText serves [embed.CheckText].
 func (m *Model) CheckText(text string) error { return m.pipeline.CheckText(text) }
 
-// Fingerprint serves [embed.Fingerprint]. It reads the model's files again.
+// Fingerprint is a digest of the model's files, which it reads again, and of MaxTokens.
 func (m *Model) Fingerprint() (string, error) { return m.pipeline.Fingerprint() }

@@ -65,7 +65,6 @@ func parse(args []string, help, stderr io.Writer) (*config, error) {
 	if c.given("live-seed") && !f.Changed("embedder") {
 		c.model.Kind = "local"
 	}
-	c.EmbedderFlags = embedder.Given(f)
 	return c, c.check()
 }
 
@@ -92,7 +91,7 @@ func (c *config) check() (err error) {
 		return fmt.Errorf("--workload is %q, want suite, zipf, agentic, scan, flip or replay", c.workload)
 	case c.runs("replay") && c.traceFile == "":
 		return errors.New("--workload replay needs --trace")
-	case c.flags.Changed("queries") && c.Trace.Queries == 0:
+	case c.flags.Changed("queries") && !c.given("queries"):
 		return errors.New("--queries is 0, which makes an empty trace")
 	case c.MinOverlap == 0:
 		return errors.New("--min-overlap is 0, which makes every hit true")

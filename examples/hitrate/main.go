@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/assay/assay/cache/hitrate"
 	"github.com/assay/assay/cache/live"
@@ -66,9 +67,7 @@ func (c *config) benchmark(ctx context.Context, stdout, stderr io.Writer) (hitra
 	}
 
 	if c.probe {
-		matrix, err := hitrate.Probe(ctx, c.Embedder)
-		fmt.Fprint(stdout, matrix)
-		return hitrate.Pass, err
+		return hitrate.Pass, probe(ctx, c.Embedder, stdout)
 	}
 	if c.live.URL != "" {
 		report, err := live.Run(ctx, traces, c.Options, c.live)
@@ -83,6 +82,12 @@ func (c *config) benchmark(ctx context.Context, stdout, stderr io.Writer) (hitra
 		return "", err
 	}
 	report.Notes = append(report.Notes, notes...)
+	if c.Semantic {
+		report.Embedder = c.model.Kind
+	}
+	if d := report.Workloads[0].Decision; d != nil && slices.Contains(d.ProxyFlags, "--semantic") {
+		d.ProxyFlags = append(d.ProxyFlags, embedder.Given(c.flags)...)
+	}
 	return report.Verdict, c.publish(report, stdout)
 }
 

@@ -84,9 +84,7 @@ func Check(traces []trace.Trace) error {
 			if at.IsZero() != first.IsZero() || at.Before(last) {
 				return fmt.Errorf("%s: event %d: either no event has a time, or all do and they are in order", t.Name, i)
 			}
-			if last = at; e.Phase < 0 || e.Phase >= Phases {
-				return fmt.Errorf("%s: event %d has phase %d, want 0, 1 or 2", t.Name, i, e.Phase)
-			}
+			last = at
 		}
 		if last.Sub(first).Seconds() > MaxSeconds {
 			return fmt.Errorf("%s: the times run from %s to %s, which is over the limit of 31 years", t.Name, first.Format(time.DateOnly), last.Format(time.DateOnly))
@@ -110,7 +108,7 @@ func NewStream(t trace.Trace, caseSensitive bool) *Stream {
 	for i, from := range t.Events {
 		l, extra := Logged(from)
 		in := Scope{Intern(callers, [2]string{l.Tenant, extra.Credential}), l.Tenant, l.Filter, cmp.Or(l.TopK, match.DefaultTopK)}
-		e := Event{Text: Intern(texts, from.Query), Scope: Intern(scopes, in), Phase: int8(from.Phase), labelled: !from.Unlabelled}
+		e := Event{Text: Intern(texts, from.Query), Scope: Intern(scopes, in), Phase: extra.Phase, labelled: from.Cluster != 0}
 		if l.Results != nil {
 			e.Results = Intern(results, "\x00"+strings.Join(l.Results, "\x00"))
 		}
@@ -137,8 +135,9 @@ func NewStream(t trace.Trace, caseSensitive bool) *Stream {
 		for _, row := range extra.Evictions {
 			s.Evictions = append(s.Evictions, Eviction{*row.Evict, i, row.Time.Sub(start.Time)})
 		}
-		if e.Cluster = Intern(clusters, inScope[uint64]{e.Scope, from.Cluster}); len(clusters) > len(s.Labels) {
-			s.Labels = append(s.Labels, from.Cluster)
+		label := cmp.Or(from.Cluster, ^uint64(e.Text)) // a text with none is a cluster of its own
+		if e.Cluster = Intern(clusters, inScope[uint64]{e.Scope, label}); len(clusters) > len(s.Labels) {
+			s.Labels = append(s.Labels, label)
 		}
 		s.Events[i] = e
 	}

@@ -32,11 +32,12 @@ func (s Served) FromCache() bool {
 	return s.Status == "hit" || s.Status == "stale" || s.Status == "frozen"
 }
 
-// Extra is what package trace read of a row, for the replay alone.
+// Extra is what package trace knows of an event, for the replay alone.
 type Extra struct {
 	Served
 	Evictions []Row    // those since the query before
 	Unused    []uint32 // hashes of its values in the first of the log's unused columns
+	Phase     int8     // 0, 1 or 2: the part of a scan or flip workload
 }
 
 // Columns say what was made of a log's columns.

@@ -23,6 +23,7 @@ import (
 
 	"github.com/assay/assay/cache/proxy"
 	"github.com/assay/assay/cache/qdrant"
+	"github.com/assay/assay/internal/httpx"
 )
 
 // Options names a collection that does not exist, and is gone after the test.
@@ -33,11 +34,11 @@ func Options(t *testing.T) qdrant.Options {
 		opts = StandIn(t)
 	}
 	opts.Collection = "assay_test_" + rand.Text()
-	collection, err := qdrant.New(opts)
+	client, err := httpx.NewBase(httpx.Options{URL: opts.URL, Key: opts.APIKey, KeyHeader: "api-key"})
 	require.NoError(t, err)
 	t.Cleanup(func() {
-		_ = collection.Delete(context.Background()) // it may never have been made
-		collection.Close()
+		_, _ = client.Call(context.Background(), httpx.Request{Method: http.MethodDelete, Path: "/collections/" + opts.Collection}) // it may never have been made
+		client.Close()
 	})
 	return opts
 }

@@ -51,10 +51,10 @@ func (o *Options) AddFlags(f *pflag.FlagSet) {
 }
 
 // Given returns those of the flags that were given, as arguments for another
-// program. A URL may hold a key, so a placeholder stands for it.
+// program, and always the kind, since a threshold holds for one embedder alone. A URL may hold a key, so a placeholder stands for it.
 func Given(f *pflag.FlagSet) (args []string) {
 	for _, name := range []string{"embedder", "embed-model", "embed-max-tokens", "embed-provider", "embed-api-key-var"} {
-		if f.Changed(name) {
+		if f.Changed(name) || name == "embedder" {
 			args = append(args, "--"+name, f.Lookup(name).Value.String())
 		}
 	}
