@@ -15,9 +15,20 @@ import (
 //   - take different sides of a pair, such as on and off, or safe and unsafe;
 //   - swap two arguments, as "from Paris to Rome" and "from Rome to Paris" do.
 func SameFacts(a, b string) bool {
+	// Among a thousand queries that differ only in an order's number, this spares each lookup a thousand parses.
+	if x, y := strings.Map(digitOnly, a), strings.Map(digitOnly, b); len(x) == len(y) && x != y {
+		return false
+	}
 	x, y := factsOf(a), factsOf(b)
 	return slices.Equal(x.numbers, y.numbers) && slices.Equal(x.dates, y.dates) && x.negations == y.negations &&
 		!x.opposes(y) && !x.negatesByPrefix(y) && !y.negatesByPrefix(x) && !x.swaps(y)
+}
+
+func digitOnly(r rune) rune {
+	if r < '0' || r > '9' {
+		return -1
+	}
+	return r
 }
 
 type facts struct {

@@ -32,19 +32,21 @@ func (d Decision) headline() string {
 }
 
 // writeAnswer says what a recorded trace's decision saves, and what it rests on.
-func (w Workload) writeAnswer(b *strings.Builder, gate float64) {
+func (w Workload) writeAnswer(b *strings.Builder, gate float64, embedder string) {
 	d := w.Decision
 	item := func(format string, args ...any) { fmt.Fprintf(b, "- "+format+"\n", args...) }
 	b.WriteString("\n")
 	if d.ProxyFlags != nil {
 		fmt.Fprintf(b, "    proxy %s\n\n", command(d.ProxyFlags))
 	}
+	hits := report.Percent(d.ExactHitRate+d.SemanticHitRate) + " of queries"
 	if d.isSemantic() {
-		item("**Hits:** %s of queries: %s exact, and %s semantic, which still pay for their embedding.",
-			report.Percent(d.ExactHitRate+d.SemanticHitRate), report.Percent(d.ExactHitRate), report.Percent(d.SemanticHitRate))
-	} else {
-		item("**Hits:** %s of queries.", report.Percent(d.ExactHitRate))
+		hits += fmt.Sprintf(": %s exact, and %s semantic, which still pay for their embedding", report.Percent(d.ExactHitRate), report.Percent(d.SemanticHitRate))
 	}
+	if d.ProxyFlags != nil && w.Sweep[0].TTL == nil {
+		hits = "at most " + hits + ". The log has no times, so no entry expired in the replay, and the TTL above is only the proxy's default. Log times to choose one"
+	}
+	item("**Hits:** %s.", hits)
 	if w.LoggedHitRate != nil {
 		item("**In service:** the cache that wrote this log answered %s of them.", report.Percent(*w.LoggedHitRate))
 	}
@@ -59,15 +61,14 @@ func (w Workload) writeAnswer(b *strings.Builder, gate float64) {
 		item("**Cause:** no column explains them, so the results change sooner than entries expire. " +
 			"Evict by document when they do, and log those evictions, or try a shorter `--ttl`.")
 	}
-	if d.ProxyFlags != nil && w.Sweep[0].TTL == nil {
-		item("**TTL:** the log has no times, so no entry expired in the replay, and this many hits is the most to expect. " +
-			"The TTL above is the proxy's default. Log times to choose one.")
-	}
 	if w.Evictions > 0 {
 		item("**Evictions:** the log's %d were replayed. These figures hold only while you go on sending them.", w.Evictions)
 	}
 	if len(w.Semantic) > 0 {
 		item("**False hits:** %s", w.evidence(gate))
+	}
+	if len(w.Semantic) > 0 && embedder == "synthetic" {
+		item("**Embedder:** this one only counts words. To match by meaning, run again with `--embedder local`.")
 	}
 	for _, kind := range w.Useless {
 		source := "the " + kind
@@ -144,7 +145,7 @@ func (w Workload) evidence(gate float64) string {
 		return text
 	}
 
-	text := fmt.Sprintf("no τ is shown to keep them within %s.", report.Percent(gate))
+	text := fmt.Sprintf("no setting is shown to keep them within %s.", report.Percent(gate))
 	if !slices.ContainsFunc(points, func(p SemanticPoint) bool { return p.SemanticHits > p.Repeats }) {
 		text += " The semantic tier matched no two different queries."
 		if slices.ContainsFunc(points, func(p SemanticPoint) bool { return p.Vetoed > 0 }) {
@@ -167,6 +168,9 @@ func (w Workload) evidence(gate float64) string {
 		p := slices.MinFunc(hopeful, func(a, b SemanticPoint) int { return a.HitsNeeded - b.HitsNeeded })
 		text += fmt.Sprintf(" The nearest is %s, with %d false of %d, which could mean %s. It would take %d more hits, none of them false.",
 			p.setting(), p.False, p.judged(), report.Percent(p.FalseHitUpper), p.HitsNeeded)
+	}
+	if len(w.Targets) == 0 && w.JudgedBy != "" && w.JudgedBy != "marks" && gate >= 0.001 && gate <= 0.25 {
+		text += fmt.Sprintf(" Try a tier that learns which matches to trust, with `--error-target %g`.", gate)
 	}
 	return text
 }

@@ -146,7 +146,7 @@ const semantic = "--semantic --tau 0.9 "
 func TestATauIsHeldToTheUpperBoundOfItsFalseHitRate(t *testing.T) {
 	report := run(t, semantic, paraphrases(t, "cluster_id", 8, 0))
 	assert.Equal(t, hitrate.FailTrust, report.Verdict)
-	assert.Contains(t, report.Markdown(), "with 0 false of 8, which could mean 31.23%. It would take 291 more hits")
+	assert.Contains(t, report.Markdown(), "with 0 false of 8, which could mean 31.23%. It would take 291 more hits, none of them false. Try a tier that learns")
 	assert.Equal(t, hitrate.FailTrust, run(t, semantic, paraphrases(t, "cluster_id", 8+290, 0)).Verdict)
 
 	report = run(t, semantic, paraphrases(t, "cluster_id", 8+291, 0))

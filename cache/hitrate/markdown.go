@@ -16,7 +16,7 @@ func (r *Report) Markdown() string {
 	fmt.Fprintf(&b, "# Cache hit rates\n\n**Verdict: %s.** %s\n", r.Verdict, r.reason())
 	for _, w := range r.Workloads {
 		if w.Decision != nil {
-			w.writeAnswer(&b, r.Gates.FalseHitRate)
+			w.writeAnswer(&b, r.Gates.FalseHitRate, r.Embedder)
 		}
 	}
 	fmt.Fprintf(&b, "\nSeed %d.", r.Seed)
@@ -80,24 +80,33 @@ func (r *Report) reason() string {
 		sentences = []string{"The agentic workload did not run, so its gate does not apply."}
 	}
 	for _, w := range r.Workloads {
-		if w.untrusted(r.Gates.FalseHitRate) {
+		if untrusted := w.untrusted(r.Gates.FalseHitRate); untrusted && w.Decision != nil {
+			sentences = append(sentences, "Matching by meaning is not shown to be safe.")
+		} else if untrusted {
 			sentences = append(sentences, fmt.Sprintf("No τ is valid for %s.", mdtable.Escape(w.Name)))
 		}
 	}
 	return strings.Join(sentences, " ")
 }
 
+// shown returns a sweep's points, but of a log's whole curve only those at the TTL
+// that was chosen, and the largest size at each other.
+func (w Workload) shown() []Point {
+	if w.Decision == nil || !w.wholeCurve {
+		return w.Sweep
+	}
+	points := slices.DeleteFunc(slices.Clone(w.Sweep), func(p Point) bool {
+		larger := func(q Point) bool { return lifetime(q.TTL) == lifetime(p.TTL) && q.CacheSize > p.CacheSize }
+		return p.TTL != nil && lifetime(p.TTL) != lifetime(w.Decision.TTL) && slices.ContainsFunc(w.Sweep, larger)
+	})
+	slices.SortStableFunc(points, func(a, b Point) int { return compareTTLs(a.TTL, b.TTL) })
+	return points
+}
+
 // sweepTables is shorter for a recorded trace. The ceiling needs labels, and
 // conproxy's latencies charge for a lookup even without a cache, unlike the answer.
-// It has the curve at the TTL that was chosen, and the largest size at the others.
 func (w Workload) sweepTables() string {
-	points, recorded := w.Sweep, w.Decision != nil
-	if recorded && w.wholeCurve {
-		points = slices.DeleteFunc(slices.Clone(points), func(p Point) bool {
-			larger := func(q Point) bool { return lifetime(q.TTL) == lifetime(p.TTL) && q.CacheSize > p.CacheSize }
-			return p.TTL != nil && lifetime(p.TTL) != lifetime(w.Decision.TTL) && slices.ContainsFunc(w.Sweep, larger)
-		})
-	}
+	points, recorded := w.shown(), w.Decision != nil
 	rates := report.Table(points, func(p Point) []report.Cell {
 		return []report.Cell{
 			report.Always("size", p.CacheSize),

@@ -137,13 +137,13 @@ func (o Options) Check() error {
 func (o Options) notes() []string {
 	notes := []string{
 		"Latencies and dollars are modelled from the hit rate, not measured.",
-		"LRU runs under the same lifetimes and caps. The optimum is Belady's bound, by entries alone.",
+		"LRU runs under the same lifetimes and caps. The optimum is the most hits that a cache of that size could have, if nothing expired.",
 	}
 	if !o.Semantic {
 		return notes
 	}
 	notes = append(notes, "Uplift counts repeated paraphrases, which an exact cache would have served too. Net uplift is the real gain.")
-	if _, synthetic := o.Embedder.(trace.WordCounts); synthetic {
+	if o.embedderName() == "synthetic" {
 		notes = append(notes, "The synthetic embedder tests the machinery, and says nothing of a real model's quality.")
 	}
 	return notes

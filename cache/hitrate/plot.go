@@ -61,7 +61,7 @@ func (r *Report) plotHitRates(w io.Writer) error {
 	for _, workload := range r.Workloads {
 		p := newPanel(workload.Name, "cache size (entries)", "hit rate (%)")
 		p.X.Log = true
-		for _, point := range workload.Sweep {
+		for _, point := range workload.shown() {
 			size := float64(point.CacheSize)
 			suffix := ""
 			if point.TTL != nil {
@@ -69,7 +69,9 @@ func (r *Report) plotHitRates(w io.Writer) error {
 			}
 			p.add("optimum", figure.Style{Dash: figure.Dotted}, size, point.OptimalHitRate)
 			p.add("this cache"+suffix, styles.of(suffix, figure.Solid), size, point.ExactHitRate)
-			p.add("LRU"+suffix, styles.of(suffix, figure.Dashed), size, point.LRUHitRate)
+			if !workload.wholeCurve || point.TTL == nil || *point.TTL == *workload.Decision.TTL {
+				p.add("LRU"+suffix, styles.of(suffix, figure.Dashed), size, point.LRUHitRate)
+			}
 		}
 		f.Panels = append(f.Panels, p.finish())
 	}

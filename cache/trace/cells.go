@@ -1,6 +1,8 @@
 package trace
 
 import (
+	"cmp"
+	"encoding/json"
 	"strconv"
 	"strings"
 
@@ -45,31 +47,61 @@ func readFilter(c table.Cell) string {
 	return text
 }
 
-// readResults takes a list of ids or of objects with an id, or else ids with
-// separators between them, as Python or a spreadsheet writes a list.
+// readResults takes a list of ids or of objects with an id, as JSON or as Python
+// prints it, or else ids with separators between them.
 func readResults(c table.Cell) ([]string, error) {
-	const want = "a list of ids, or of JSON objects with an id, an address or a text (--field results= leaves it unread)"
 	if c.Null() {
 		return nil, nil
 	}
 	ids, ok := match.IDs(c)
+	text := strings.TrimSpace(c.String())
+	if !ok && strings.IndexAny(text, "[(") == 0 {
+		ids, ok = match.IDs(table.JSONCell(fromPython(text)))
+	}
 	if ok {
 		return ids, nil
 	}
-	if list, err := c.JSON(); err == nil && list[0] == '[' {
-		return nil, c.Want(want)
-	}
-	ids = []string{}
-	text := strings.Trim(c.String(), "[] ")
-	if strings.Contains(text, "{") {
-		return nil, c.Want(want)
+	if _, err := c.JSON(); err == nil || strings.Contains(text, "{") || strings.Contains(text, "='") {
+		return nil, c.Want("a list of ids, or of objects with an id, an address or a text (--field results= leaves it unread)")
 	}
 	separators := " \t\n"
 	if strings.ContainsAny(text, ",;|") {
 		separators = ",;|"
 	}
-	for id := range strings.FieldsFuncSeq(text, func(r rune) bool { return strings.ContainsRune(separators, r) }) {
+	ids = []string{}
+	for id := range strings.FieldsFuncSeq(strings.Trim(text, "[]"), func(r rune) bool { return strings.ContainsRune(separators, r) }) {
 		ids = append(ids, strings.Trim(id, `'" `))
 	}
 	return ids, nil
+}
+
+var (
+	pythonWords   = map[string]string{")": "]", "None": "null", "nan": "null", "True": "true", "False": "false"}
+	pythonEscapes = strings.NewReplacer(`\\`, `\`, `\'`, `'`, `\"`, `"`)
+)
+
+// fromPython turns into JSON what pandas writes for a cell that holds a list, a tuple or a NumPy
+// array, which has no commas. A tuple becomes a list, and so does a call such as np.int64(7).
+func fromPython(text string) string {
+	var out []byte
+	for previous := "["; text != ""; {
+		n := max(1, strings.IndexAny(text, "[]{}():, \t\r\n"))
+		token := cmp.Or(pythonWords[text[:n]], text[:n])
+		if quote := text[0]; quote == '\'' || quote == '"' {
+			for n = 1; n < len(text)-1 && text[n] != quote; n++ {
+				if text[n] == '\\' && n < len(text)-2 {
+					n++
+				}
+			}
+			quoted, _ := json.Marshal(pythonEscapes.Replace(text[1:n])) // any string can be
+			token, n = string(quoted), min(n+1, len(text))
+		} else if name, _, isCall := strings.Cut(text[:min(n+1, len(text))], "("); isCall && !strings.ContainsAny(name, "[{:") {
+			token, n = "[", len(name)+1
+		}
+		if !strings.Contains("[{:", previous) && !strings.Contains("]}:", token) {
+			out = append(out, ',')
+		}
+		out, previous, text = append(out, token...), token, strings.TrimLeft(text[n:], ", \t\r\n")
+	}
+	return string(out)
 }

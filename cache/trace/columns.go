@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -29,7 +30,8 @@ var fields = [][]string{
 }
 
 // choose finds our fields among a row's names.
-func (r *logReader) choose(names []string) error {
+func (r *logReader) choose(row table.Row) error {
+	names := row.Names
 	r.header = names
 	r.columns, r.isRead = map[string]string{}, map[string]bool{}
 	for _, name := range names {
@@ -60,8 +62,13 @@ func (r *logReader) choose(names []string) error {
 			}
 		}
 	}
+	if at := r.columns["time"]; row.Get("date").Exists() && timeOfDay.MatchString(row.Get(at).String()) {
+		r.columns["time"] = "date+" + at
+	}
 	return nil
 }
+
+var timeOfDay = regexp.MustCompile(`^\d\d?:\d\d`)
 
 // hasColumn reports whether any field is read from the column with that name.
 func hasColumn(columns map[string]string, name string) bool {
@@ -76,8 +83,8 @@ func (r *logReader) cell(row table.Row, ours string) (c table.Cell) {
 	if theirs == "" {
 		return c
 	}
-	if c = row.Get(theirs); !c.Exists() && strings.Contains(theirs, "+") && (ours == "tenant" || ours == "filter") {
-		c = joined(row, theirs)
+	if c = row.Get(theirs); !c.Exists() && strings.Contains(theirs, "+") && (ours == "tenant" || ours == "filter" || ours == "time") {
+		c = joined(row, theirs, ours == "time")
 	}
 	if c.Exists() && r.Columns.Used[ours] == "" {
 		if r.Columns.Used == nil {
@@ -89,7 +96,7 @@ func (r *logReader) cell(row table.Row, ours string) (c table.Cell) {
 }
 
 // joined reads several columns as one, if they are named as a+b and the row has them all.
-func joined(row table.Row, names string) table.Cell {
+func joined(row table.Row, names string, isTime bool) table.Cell {
 	var values []string
 	for name := range strings.SplitSeq(names, "+") {
 		c := row.Get(name)
@@ -98,7 +105,11 @@ func joined(row table.Row, names string) table.Cell {
 		}
 		values = append(values, c.String())
 	}
-	return table.TextCell(fmt.Sprintf("%q", values))
+	text := fmt.Sprintf("%q", values)
+	if isTime {
+		text = strings.Join(values, " ")
+	}
+	return table.Row{Names: []string{names}, Cells: []table.Cell{table.TextCell(text)}}.Get(names)
 }
 
 // unused hashes a row's values in the columns that are not read, so that the replay can try

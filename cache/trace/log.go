@@ -21,7 +21,7 @@ import (
 type ReadOptions struct {
 	// Fields maps our names (query, time, tenant, top_k, filter, results and
 	// cluster_id) to the log's own, which may be dotted paths. "" leaves a field unread.
-	// A tenant or a filter may be several columns, joined by +.
+	// A time, a tenant or a filter may be several columns, joined by +.
 	Fields map[string]string
 }
 
@@ -110,7 +110,7 @@ func (r *logReader) add(row table.Row) (err error) {
 		return errTooLong
 	}
 	if r.columns == nil || !slices.Equal(row.Names, r.header) {
-		if err := r.choose(row.Names); err != nil {
+		if err := r.choose(row); err != nil {
 			return err
 		}
 	}
@@ -126,6 +126,9 @@ func (r *logReader) add(row table.Row) (err error) {
 		r.blank++
 		r.firstBlank = cmp.Or(r.firstBlank, row.Line)
 		return nil
+	}
+	if query.IsObject() {
+		return query.Want(`a string (in pandas, save with orient="records"; for a field inside it, give --field query=NAME.FIELD)`)
 	}
 	var e Event
 	if e.Query, err = query.Text(); err != nil {

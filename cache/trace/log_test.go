@@ -32,6 +32,9 @@ func TestEveryFormOfALogGivesTheSameEvents(t *testing.T) {
 		stored,
 		write(t, "log.csv", "Timestamp,Tenant,Query,top_k,Results\n2025-03-01T12:00:01Z,7,\"b, c\",,['3']\n2025-03-01T13:00:00+01:00,8,a,5.0,\"['1', '2']\"\n"),
 		write(t, "log.csv", "Export\n\n TS ;tenant_id;QUERY;Top K;doc_ids\n1740830401;7;b, c;;3\n1740830400,0;8;a;5;1|2\n"),
+		write(t, "log.csv", "Date,Time,tenant,query,top_k,results\n2025-03-01,12:00:01 PM,7,\"b, c\",,[3]\n2025-03-01,12:00:00 PM,8,a,5,[1 2]\n"),
+		write(t, "log.json", `{"schema": {}, "data": [{"time": 1740830401, "tenant": 7, "query": "b, c", "results": [3]},
+			{"time": 1740830400, "tenant": 8, "query": "a", "top_k": 5, "results": [1, 2]}]}`),
 		write(t, "log.tsv", "time\ttenant\tquery\ttop_k\tresults\n1740830401000\t7\tb, c\t\t[3]\n1740830400000\t8\ta\t5\t1 2\n"),
 		write(t, "log.jsonl", `{"time": "1740830401", "tenant": 7, "query": "b, c", "results": [{"id": 3, "score": 1}]}
 			{"time": 1740830400.0, "tenant": "8", "query": "a", "top_k": "5", "results": [1, "2"]}`),
@@ -166,4 +169,16 @@ func TestReadingStopsWhenCancelled(t *testing.T) {
 	cancel()
 	_, err := trace.ReadLog(ctx, write(t, "log.csv", "query\na\n"), trace.ReadOptions{})
 	assert.ErrorIs(t, err, context.Canceled)
+}
+
+func TestResultsAreReadAsPandasWritesThem(t *testing.T) {
+	for _, cell := range []string{
+		`['a b', "it's, (7)"]`, `('a b', 'it\'s, (7)')`, "['a b'\n \"it's, (7)\"]", `[np.str_('a b'), np.str_("it's, (7)")]`,
+		`[('a b', 0.5), ("it's, (7)", np.float32(0.25))]`, `[["a b", 0.5], ["it's, (7)", 0.25]]`,
+		`[{'id': 'a b', 'seen': True, 'at': (1, 2)} {'id': "it's, (7)", 'seen': None}]`, `[({'url': 'a b'}, 1), ({'url': "it's, (7)"}, 0)]`,
+	} {
+		tr, err := trace.ReadLog(t.Context(), write(t, "log.csv", "query,results\nq,\""+strings.ReplaceAll(cell, `"`, `""`)+"\"\n"), trace.ReadOptions{})
+		require.NoError(t, err)
+		assert.Equal(t, []string{"a b", "it's, (7)"}, tr.Events[0].Logged.Results, cell)
+	}
 }

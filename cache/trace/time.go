@@ -25,7 +25,7 @@ var (
 		for _, local := range []string{
 			"2006-01-02T15:04:05", "2006-01-02 15:04:05", "2006-01-02T15:04", "2006-01-02 15:04",
 			"20060102T150405", "2006/01/02 15:04:05", "2006/01/02 15:04", "2006-01-02", "2006/01/02",
-			"2 Jan 2006 15:04:05", "02/Jan/2006:15:04:05",
+			"2006-01-02 3:04:05 PM", "2006-01-02 3:04 PM", "2 Jan 2006 15:04:05", "02/Jan/2006:15:04:05",
 		} {
 			for _, zone := range []string{"Z07:00", "", "Z0700", "Z07", " Z07:00", " Z0700", " UTC", " GMT", " -0700 MST"} {
 				all = append(all, local+zone)
@@ -65,7 +65,7 @@ func (p *timeParser) parse(cell table.Cell) (time.Time, error) {
 	for _, layout := range layouts {
 		if t, err := time.Parse(layout, strings.ToUpper(text)); err == nil {
 			p.layout = layout
-			p.note(layout, !strings.Contains(layout, "15"))
+			p.note(layout, !strings.Contains(layout, "04"))
 			return t, nil
 		}
 	}

@@ -147,6 +147,9 @@ func TestABadLogIsNamedWithItsLine(t *testing.T) {
 		{"t.jsonl", `{"query": "a", "cluster_id": 1.5}`, `line 1: field "cluster_id" is 1.5`},
 		{"t.jsonl", `{"query": "a", "cluster_id": [1,2]}`, `line 1: field "cluster_id" is [1,2]`},
 		{"t.csv", "query,Query\na,b\n", `line 2: several fields are named "query"`},
+		{"t.json", `{"query": {"0": "a"}}`, `line 1: field "query" is {"0": "a"}, want a string (in pandas, save with orient="records"`},
+		{"t.csv", "query,results\na,[Document(text='a')]\n", `line 2: field "results" is`},
+		{"t.xlsx", "PK\x03\x04\x00\n", "it is a workbook"},
 		{"t.txt", "a\rb\r", "line 1: a carriage return"},
 		{"t.txt", "Time\tTenant\tQuery\n1\tacme\trefund\n", "its first line is a table's header, so name the file .tsv"},
 	} {

@@ -73,14 +73,14 @@ func invalid(err error) error {
 }
 
 // enter reads an object up to its rows, and returns their first token, or else the object's last.
-// The rows may also be "data" after "columns", as in the tables of W&B and of pandas.
+// The rows may also be "data" after "columns" or "schema", as in the tables of W&B and of pandas.
 func (d *document) enter(field string) (json.Token, error) {
 	for d.More() {
 		name, err := d.Token()
 		if err != nil {
 			return nil, err
 		}
-		if name == field || name == "data" && json.Unmarshal([]byte(d.head.Get("columns").value), &d.columns) == nil {
+		if name == field || name == "data" && (d.head.Get("schema").IsObject() || json.Unmarshal([]byte(d.head.Get("columns").value), &d.columns) == nil) {
 			return d.Token()
 		}
 		var value json.RawMessage

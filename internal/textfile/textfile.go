@@ -135,8 +135,18 @@ func Stream(path string, read func(io.Reader) error) error {
 	if err == nil {
 		err = read(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 	}
+	if advice := notText[Extension(path)]; advice != "" && errors.Is(err, ErrEncoding) {
+		err = errors.New(advice)
+	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil
 }
+
+const (
+	workbook = `it is a workbook: save its sheet as "CSV UTF-8"`
+	archive  = "it is compressed, and only .gz is read: unpack it"
+)
+
+var notText = map[string]string{".xlsx": workbook, ".xls": workbook, ".ods": workbook, ".zip": archive, ".bz2": archive, ".xz": archive, ".zst": archive}

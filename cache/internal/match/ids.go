@@ -17,15 +17,20 @@ var (
 
 // IDs reads a JSON list of results, which are ids or objects. An object is known by
 // its id; else by all of its fields such as chunk_id, joined by slashes; else by its
-// address or its text. Each may be in an object inside it.
+// address or its text. Each may be in an object inside it, or in a pair before its score.
 func IDs(list table.Cell) (ids []string, ok bool) {
 	if raw, err := list.JSON(); err != nil || raw[0] != '[' {
 		return nil, false
 	}
 	ids = []string{}
 	for _, item := range list.Inside().Cells {
+		if strings.HasPrefix(item.Raw(), "[") {
+			if pair := item.Inside().Cells; len(pair) == 1 || len(pair) == 2 {
+				item = pair[0]
+			}
+		}
 		id := item.String()
-		if isObject(item) {
+		if item.IsObject() {
 			id = cmp.Or(find(item.Inside(), ownID), find(item.Inside(), otherName))
 		}
 		if id == "" {
@@ -36,13 +41,11 @@ func IDs(list table.Cell) (ids []string, ok bool) {
 	return ids, true
 }
 
-func isObject(c table.Cell) bool { return strings.HasPrefix(c.Raw(), "{") }
-
 // find tries an object, and then those inside it.
 func find(object table.Row, name func(table.Row) string) string {
 	id := name(object)
 	for _, c := range object.Cells {
-		if id == "" && isObject(c) {
+		if id == "" && c.IsObject() {
 			id = name(c.Inside())
 		}
 	}
