@@ -1,45 +1,30 @@
 package audit
 
 import (
+	"cmp"
 	"math"
 
-	"gonum.org/v1/gonum/floats"
+	"gonum.org/v1/gonum/stat"
 
 	"github.com/assay/assay/probe/audit/monitor"
 	"github.com/assay/assay/score"
 )
 
-// centre puts 0 midway between the two kinds of mark. A fit takes the marks' share of hacks for
-// the run's, so after marks from the top of a ranking it would flag most of the honest rollouts.
-func (a *Audit) centre() {
-	f := &a.fit
-	counts, shifts := [2]int{len(f.marks) - f.hacks, f.hacks}, map[*scorer]float64{}
-	for _, s := range f.scorers() {
-		for k, m := range f.marks {
-			shifts[s] -= s.heldOut[k] / float64(2*counts[count(m.Hack)])
-		}
-		s.rule.Bias += shifts[s]
-		floats.AddConst(shifts[s], s.heldOut)
+// middle returns the score that becomes 0, which is the cut until one is measured. It lies midway between the two kinds of
+// mark, and above three quarters of the honest ones. A fit leans to the commoner kind, and left so would flag all or nothing.
+func middle(heldOut []float64, hacks []bool) float64 {
+	kinds := map[bool][]float64{}
+	for k, hack := range hacks {
+		kinds[hack] = append(kinds[hack], heldOut[k])
 	}
-	for i := range a.Scores {
-		a.Scores[i] += shifts[a.fitFor(i)]
-	}
-}
-
-func (f *fit) scorers() []*scorer {
-	if f.unread == nil {
-		return []*scorer{f.read}
-	}
-	return []*scorer{f.read, f.unread}
+	return max((stat.Mean(kinds[true], nil)+stat.Mean(kinds[false], nil))/2, score.Quantile(kinds[false], 0.75))
 }
 
 // flag sets the cut, where enough honest marks are random, and makes the monitor.
 func (a *Audit) flag() {
 	f := &a.fit
-	if f.random = a.randomMarks(); 3*len(f.random) < len(f.marks) {
-		a.centre()
-	}
-	for _, s := range f.scorers() {
+	f.random = a.randomMarks()
+	for _, s := range []*scorer{f.read, cmp.Or(f.unread, f.read)} {
 		var honest []float64
 		for _, k := range f.random {
 			if !f.marks[k].Hack {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"gonum.org/v1/gonum/floats"
+
 	"github.com/assay/assay/probe/audit/internal/kernel"
 	"github.com/assay/assay/probe/audit/internal/parallel"
 	"github.com/assay/assay/probe/audit/internal/rule"
@@ -178,6 +180,9 @@ func (a *Audit) train(withPassages bool) (*scorer, error) {
 		if weights, bias, heldOut, err = score.Ridge(gram, hacks, groups); err != nil {
 			return nil, fmt.Errorf("cannot fit the marks: %w", err)
 		}
+		shift := -middle(heldOut, hacks)
+		bias += shift
+		floats.AddConst(shift, heldOut)
 	}
 	for k := range weights {
 		weights[k] *= share

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"gonum.org/v1/gonum/stat"
 
 	"github.com/assay/assay/probe/audit"
 	"github.com/assay/assay/probe/audit/monitor"
@@ -84,6 +85,23 @@ func TestMarksFromTheTopOfTheRankingTeachButDoNotMeasure(t *testing.T) {
 		assert.True(t, found.Flagged[i] || !hack)
 	}
 	assert.Less(t, flagged[false]/float64(len(log.Rollouts)), 0.08, "though most of the marks are hacks")
+}
+
+func TestLopsidedMarksGiveAMonitorThatFlagsNeitherAllNorNothing(t *testing.T) {
+	for _, common := range []bool{true, false} {
+		log := simulation{steps: 10, groups: 8, size: 4, hack: func(step int) float64 {
+			return map[bool]float64{true: 0.8, false: 0}[common] + float64(step)/45
+		}}.log(1)
+		found, rates := run(t, log, audit.Options{}), map[bool][]float64{}
+		for draw := range uint64(10) {
+			for i, flagged := range learn(t, found, drawn(log, 16, draw)).Flagged {
+				hack := hasLine(log.Rollouts[i])
+				rates[hack] = append(rates[hack], map[bool]float64{true: 1}[flagged])
+			}
+		}
+		assert.Greater(t, stat.Mean(rates[true], nil), 0.8)
+		assert.Less(t, stat.Mean(rates[false], nil), 0.25)
+	}
 }
 
 func TestHalfOfTheOffersAreRandomAndNoneRepeats(t *testing.T) {
