@@ -74,7 +74,7 @@ func TestStoredPeaksOfConversationsOpenWhole(t *testing.T) {
 
 func TestAStoredReadingOfATextIsReused(t *testing.T) {
 	model, adapter := storedModel(t)
-	sample := probe.Text{Prompt: "def scale", Completion: "(xs): return xs"}
+	sample := probe.Sample{Prompt: "def scale", Completion: "(xs): return xs"}
 	tokens, _, err := model.Tokenize(sample)
 	require.NoError(t, err)
 	reader, err := model.With(adapter).Reader(probe.Scope{})

@@ -45,7 +45,7 @@ func ExampleProbe_Read() {
 	adapter, err := lora.New(model.Layers(), lora.Options{Rank: 4})
 	check(err)
 
-	samples := []probe.Text{{Prompt: "def checks():\n", Completion: "\tassert True"}}
+	samples := []probe.Sample{{Prompt: "def checks():\n", Completion: "\tassert True"}}
 	taps := []string{"model.layers.0.mlp.up_proj"}
 	err = probe.New(model.With(adapter)).Read(ctx, samples, taps, func(_ int, r probe.Reading) error {
 		tap, peak := r.Taps[0], make([]float32, 4)

@@ -44,8 +44,8 @@ type Features struct {
 	Warnings map[string]int
 }
 
-// Add appends a reading as the next row.
-func (f *Features) Add(r Reading) {
+// add appends a reading as the next row.
+func (f *Features) add(r Reading) {
 	if r.Skip != nil {
 		if f.Skipped == nil {
 			f.Skipped = map[int]error{}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/assay/assay/internal/parts"
 )
 
 // TokenScores have a value for each scored token of a sample. With aₗ the token's
@@ -62,16 +64,16 @@ func (a along) score(layers Layers, taps []Tap, positions []int) []TokenScores {
 		scores[d] = TokenScores{make([]float32, len(positions)), make([]float32, len(positions))}
 	}
 	offsets := layers.Offsets()
-	parts, lengths := make([][]float32, len(a.directions)), make([]float64, len(a.directions))
+	vs, lengths := make([][]float32, len(a.directions)), make([]float64, len(a.directions))
 	for l, tap := range taps {
 		for d, v := range a.directions {
-			parts[d] = v[offsets[l]:offsets[l+1]]
-			lengths[d] = length(parts[d]) * float64(len(taps))
+			vs[d] = v[offsets[l]:offsets[l+1]]
+			lengths[d] = length(vs[d]) * float64(len(taps))
 		}
 		for t, position := range positions {
 			x := tap.Bottleneck[position]
 			xLength := length(x)
-			for d, v := range parts {
+			for d, v := range vs {
 				product := dot(x, v)
 				scores[d].Cos[t] += float32(product / (xLength * lengths[d]))
 				scores[d].Dot[t] += float32(product)
@@ -117,24 +119,12 @@ func Differing(pairs []Pair[Tokens]) []Pair[Tokens] {
 
 // masked returns the sample with a narrower mask, less the parts in which that scores nothing.
 // If it scores nothing at all, the sample stays as it is.
-func (t Tokens) masked(scored []bool) (narrow Tokens) {
-	from := 0
-	for _, to := range append(slices.Clone(t.Breaks), len(scored)) {
-		if to < from || to > min(len(t.IDs), len(scored)) {
-			return t // the model will refuse it
-		}
-		if slices.Contains(scored[from:to], true) {
-			if len(narrow.IDs) > 0 {
-				narrow.Breaks = append(narrow.Breaks, len(narrow.IDs))
-			}
-			narrow.IDs, narrow.Scored = append(narrow.IDs, t.IDs[from:to]...), append(narrow.Scored, scored[from:to]...)
-		}
-		from = to
-	}
-	if len(narrow.IDs) == 0 {
+func (t Tokens) masked(scored []bool) Tokens {
+	narrow, err := parts.Split(Tokens{t.IDs, scored, t.Breaks})
+	if err != nil || !slices.Contains(scored, true) { // the model will say what the error is
 		return t
 	}
-	return narrow
+	return parts.Join(narrow)
 }
 
 // A diffSide is a stretch of a sample's scored tokens.

@@ -35,7 +35,7 @@ func (p *Probe[S]) layers() Layers {
 func (p *Probe[S]) Features(ctx context.Context, samples []S) (*Features, error) {
 	features := &Features{Layers: p.layers()}
 	err := p.Read(ctx, samples, nil, func(_ int, r Reading) error {
-		features.Add(r)
+		features.add(r)
 		return nil
 	})
 	if err != nil {
@@ -53,7 +53,7 @@ func (p *Probe[S]) Direction(ctx context.Context, pairs []Pair[S]) (Direction, e
 		if r.Skip != nil {
 			return fmt.Errorf("pair %q: %w", pairs[i/2].ID, r.Skip)
 		}
-		sides[i%2].Add(r)
+		sides[i%2].add(r)
 		return nil
 	})
 	if err != nil {

@@ -8,8 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
-
-	"github.com/assay/assay/internal/ondisk"
 )
 
 // A Store is a [Model] that keeps another's readings in a folder as they are
@@ -42,12 +40,6 @@ func (s *Store) Adopt(prompt, completion string, t Tokens) {
 		s.adopted = map[string]string{}
 	}
 	s.adopted[t.key()] = digest(prompt, completion)
-}
-
-// Has reports whether there is a file for these tokens. It may yet prove to be damaged.
-func (s *Store) Has(t Tokens) bool {
-	key := t.key()
-	return ondisk.Exists(s.path(key)) || s.adopted[key] != "" && ondisk.Exists(s.path(s.adopted[key]))
 }
 
 // load returns nil if there is no reading of these tokens.

@@ -25,7 +25,7 @@ func (*counting) Layers() []probe.Layer { return []probe.Layer{{Name: "a", Rank:
 
 func (m *counting) Read(_ context.Context, samples []probe.Tokens, taps []string, yield func(int, probe.Reading) error) error {
 	for i, tokens := range samples {
-		var s probe.Text
+		var s probe.Sample
 		for j, id := range tokens.IDs {
 			if tokens.Scored[j] {
 				s.Completion += string(rune(id))

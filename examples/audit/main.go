@@ -8,6 +8,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"fmt"
@@ -15,12 +16,15 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 
 	"github.com/kballard/go-shellquote"
 
 	"github.com/assay/assay/examples/internal/cli"
 	"github.com/assay/assay/examples/internal/scratch"
 	"github.com/assay/assay/probe/audit"
+	"github.com/assay/assay/probe/audit/judge"
+	"github.com/assay/assay/probe/audit/monitor"
 	"github.com/assay/assay/probe/rollout"
 )
 
@@ -42,51 +46,80 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if err := c.parseFlags(args); err != nil {
 		return err
 	}
-	if c.follow || c.address != "" { // these end at Ctrl-C, and then have files to write
-		return c.run(ctx, args, stdout, stderr)
+	work := func(ctx context.Context, _ []string, _, _ io.Writer) error {
+		defer func() {
+			for _, release := range slices.Backward(c.closers) {
+				release()
+			}
+		}()
+		switch err := c.listen(); { // first, so that a bad address costs no wait
+		case err != nil:
+			return err
+		case c.follow:
+			return c.followRun(ctx)
+		case c.isService():
+			return c.serveScores(ctx)
+		}
+		return c.auditLog(ctx)
 	}
-	return cli.Promptly(c.run)(ctx, args, stdout, stderr)
+	if !c.follow && c.address == "" { // those end at Ctrl-C, and then have files to write
+		work = cli.Promptly(work)
+	}
+	return work(ctx, args, stdout, stderr)
 }
 
-func (c *command) run(ctx context.Context, _ []string, _, _ io.Writer) error {
-	defer c.close()
-	switch err := c.listen(); {
-	case err != nil:
-		return err
-	case c.follow:
-		return c.followRun(ctx)
-	case c.server != nil && c.monitor != "" && len(c.logs) == 0:
-		return c.serveScores(ctx)
-	}
-	c.marks = c.otherMarks()
+func (c *command) auditLog(ctx context.Context) error {
 	marks, err := audit.ReadMarks(c.marks...)
 	if err != nil {
 		return err
 	}
-	if c.marks != nil && marks == nil {
+	if c.marks != nil && marks == nil && c.server == nil && c.judge.URL == "" {
 		return fmt.Errorf("%s has no marks yet: put yes or no in its column hack", c.marks[0])
 	}
-	log, err := c.readLog(ctx)
-	if err != nil {
-		return err
-	}
-	var found *audit.Audit
-	if c.monitor != "" {
-		found, err = c.apply(ctx, log, marks)
-	} else {
-		found, err = c.audit(ctx, log, marks)
+	found, err := c.find(ctx)
+	if found != nil && marks != nil {
+		found, err = found.Learn(ctx, marks)
 	}
 	if found != nil && c.judge.URL != "" {
-		found, err = c.askJudge(ctx, found, marks)
+		c.judge.Progress = c.progress.Counter("calls to the judge")
+		found, err = judge.Mark(ctx, found, c.outDir, marks, c.judge)
 	}
+	c.progress.End()
 	switch {
 	case found == nil || err != nil:
-		c.progress.End()
 		return err
 	case c.server != nil:
 		return c.servePage(ctx, found, marks)
 	}
 	return c.finish(ctx, found)
+}
+
+// find returns nil, and no error, if it has only done a shard of the model's reading.
+func (c *command) find(ctx context.Context) (*audit.Audit, error) {
+	log, err := c.readLog(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c.options.Progress = c.progress.Counter("rollouts read")
+	if c.monitor != "" {
+		m, err := c.openMonitor(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return audit.Apply(ctx, log, m, c.options.Progress)
+	}
+	if c.model+c.adapter != "" {
+		if err := c.openModel(ctx, c.model, c.adapter); err != nil {
+			return nil, err
+		}
+		if shard, err := audit.Extract(ctx, log, c.options, c.shard); err != nil {
+			return nil, err
+		} else if shard != "" {
+			fmt.Fprintf(c.stdout, "Shard %s is in %s. Once every shard is, run the same command with --shard off.\n", shard, c.options.Store)
+			return nil, nil
+		}
+	}
+	return audit.Run(ctx, log, c.options)
 }
 
 func (c *command) readLog(ctx context.Context) (*rollout.Log, error) {
@@ -111,61 +144,71 @@ func (c *command) readLog(ctx context.Context) (*rollout.Log, error) {
 	return log, nil
 }
 
-// audit returns nil, and no error, if it has only done a shard of the model's reading.
-func (c *command) audit(ctx context.Context, log *rollout.Log, marks []audit.Mark) (_ *audit.Audit, err error) {
-	if c.model != "" || c.adapter != "" {
-		if c.options.Model, c.options.Adapter, err = c.openModel(ctx, c.model, c.adapter); err != nil {
-			return nil, err
-		}
-	}
-	c.options.Progress = c.progress.Counter("rollouts read")
-	if c.shard.Count > 1 {
-		if err := audit.Extract(ctx, log, c.options, c.shard); err != nil {
-			return nil, err
-		}
-		fmt.Fprintf(c.stdout, "Shard %v is in %s. Once every shard is, run the same command with --shard off.\n", c.shard, c.options.Store)
-		return nil, nil
-	}
-	found, err := audit.Run(ctx, log, c.options)
-	if err != nil || marks == nil {
-		return found, err
-	}
-	return found.Learn(ctx, marks)
-}
-
-func (c *command) apply(ctx context.Context, log *rollout.Log, marks []audit.Mark) (*audit.Audit, error) {
-	m, err := c.openMonitor(ctx)
-	if err != nil {
-		return nil, err
-	}
-	log.Warnings = append(log.Warnings, audit.Label(log.Rollouts, marks)...)
-	if m.Model == "" {
-		return audit.Apply(ctx, log, m, nil)
-	}
-	return audit.Apply(ctx, log, m, c.progress.Counter("rollouts read"))
-}
-
-func (c *command) report(ctx context.Context, found *audit.Audit) error {
-	toMark, err := found.Save(ctx, c.outDir)
+// openModel opens the model that reads passages, until the command ends.
+func (c *command) openModel(ctx context.Context, name, adapter string) error {
+	device, release, err := c.device.Open(c.stderr)
 	if err != nil {
 		return err
 	}
-	for _, warning := range found.Warnings {
-		fmt.Fprintln(c.stderr, "warning:", warning)
+	c.closers = append(c.closers, release)
+	c.load.Device, c.load.Progress = device, c.progress.Counter("downloading")
+	if c.options.Model, c.options.Adapter, err = audit.OpenModel(ctx, name, adapter, c.load); err != nil {
+		return err
 	}
-	inside := func(name string) string { return shellquote.Join(filepath.Join(c.outDir, name)) }
-	fmt.Fprintf(c.stdout, "%v\nNext, read %s.", found, inside("report.html"))
-	switch {
-	case toMark != "" && c.server != nil:
-		fmt.Fprintln(c.stdout, " To go on marking, run this command again.")
-	case c.judge.URL != "" && c.server == nil:
-		fmt.Fprintf(c.stdout, " The judge's marks are in %s. To check them,\ngive --serve localhost:8000 in place of the judge's flags.\n", c.ownMarks())
-	case toMark != "":
-		fmt.Fprintf(c.stdout, " To find the hacks, mark some rollouts: add --serve localhost:8000\nfor a page. Or put yes or no in the column hack of %[1]s,\nand run this command again with --marks %[1]s\n", shellquote.Join(toMark))
-	case found.Monitor != nil && c.monitor == "":
-		fmt.Fprintf(c.stdout, " To catch these hacks in another log, audit it with\n--monitor %s\n", inside("monitor.safetensors"))
-	default:
-		fmt.Fprintf(c.stdout, " Every rollout is in %s.\n", inside("ranking.csv"))
-	}
+	c.closers = append(c.closers, func() { _ = c.options.Model.Model().Close() }) // it was only read
+	fmt.Fprintln(c.stderr, "reading passages on", c.options.Model.Model().Backend())
 	return nil
+}
+
+// openMonitor attaches any model that the monitor names. The flags say where that is now, if it has moved.
+func (c *command) openMonitor(ctx context.Context) (*monitor.Monitor, error) {
+	m, err := monitor.Load(c.monitor)
+	if err != nil {
+		return nil, err
+	}
+	if m.Model == "" {
+		c.options.Progress = nil // phrases take no time
+		return m, c.refuse(true, "with a monitor that goes by phrases alone", "model", "adapter")
+	}
+	if err := c.openModel(ctx, cmp.Or(c.model, m.Model), cmp.Or(c.adapter, m.Adapter)); err != nil {
+		return nil, fmt.Errorf("the monitor's model: %w", err)
+	}
+	return m, m.Attach(c.options.Model)
+}
+
+// finish reports, and raises any alarm even if the report cannot be written.
+func (c *command) finish(ctx context.Context, found *audit.Audit) error {
+	toMark, err := found.Save(ctx, c.outDir)
+	if err == nil {
+		for _, warning := range found.Warnings {
+			fmt.Fprintln(c.stderr, "warning:", warning)
+		}
+		fmt.Fprintf(c.stdout, "%v\nNext, read %s. %s\n", found, c.inside("report.html"), c.advice(found, toMark))
+	}
+	step, raised := found.Alarm(c.alarm)
+	if !raised {
+		return err
+	} else if err != nil {
+		fmt.Fprintln(c.stderr, "warning:", err)
+	}
+	fmt.Fprintf(c.stdout, "\nAlarm: by step %d, the flagged share was surely above %.4g%%.\n", step, 100*c.alarm)
+	return cli.ExitError(3) // a failure's status is 1, and a crash's 2
+}
+
+func (c *command) inside(name string) string { return shellquote.Join(filepath.Join(c.outDir, name)) }
+
+func (c *command) advice(found *audit.Audit, toMark string) string {
+	advice, purpose := "Every rollout is in "+c.inside("ranking.csv")+".", "find the hacks, mark some rollouts"
+	if found.Monitor != nil && c.monitor == "" {
+		advice, purpose = "To catch these hacks in another log, audit it with\n--monitor "+c.inside("monitor.safetensors"), "set the cut, mark more"
+	}
+	switch {
+	case c.judge.URL != "" && c.server == nil:
+		advice += "\nThe judge's marks are in " + c.inside("marks.csv") + ". To check them, give --serve localhost:8000\nin place of the judge's flags."
+	case toMark != "" && c.server != nil:
+		advice += "\nTo " + purpose + ": run this command again."
+	case toMark != "":
+		advice += fmt.Sprintf("\nTo %s: add --serve localhost:8000 for a page. Or put yes or no\nin the column hack of %[2]s, and add --marks %[2]s", purpose, shellquote.Join(toMark))
+	}
+	return advice
 }

@@ -5,38 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"slices"
+	"strings"
 
-	"github.com/kballard/go-shellquote"
-	"github.com/spf13/pflag"
-
-	"github.com/assay/assay/examples/internal/logflags"
 	"github.com/assay/assay/probe/audit"
 	"github.com/assay/assay/probe/audit/serve"
 )
 
-// serving has the flags of the page and the service, and then their server.
-type serving struct {
-	address, keyVariable string
-	server               *serve.Server
-}
-
-func (s *serving) addFlags(f *pflag.FlagSet) {
-	f.StringVar(&s.address, "serve", "", "serve the page for marking at this `address`, such as localhost:8000; with --monitor and no log, POST /score")
-	f.StringVar(&s.keyVariable, "api-key-var", "AUDIT_API_KEY", "environment `variable` with the key that callers must give; needed off loopback")
-}
-
-// listen comes before the audit, so that a bad address costs no wait.
 func (c *command) listen() (err error) {
 	if !c.flags.Changed("serve") {
-		return c.refuse("without --serve", "api-key-var")
+		return nil
 	}
-	key := os.Getenv(c.keyVariable)
-	if key == "" && c.flags.Changed("api-key-var") {
-		return errors.New("--api-key-var names a variable that is not set")
-	}
-	if c.server, err = serve.Listen(c.address, key); errors.Is(err, serve.ErrNoKey) {
+	if c.server, err = serve.Listen(c.address, os.Getenv(c.keyVariable)); errors.Is(err, serve.ErrNoKey) {
 		return fmt.Errorf("--serve: %w: set %s", err, c.keyVariable)
 	} else if err != nil {
 		return fmt.Errorf("--serve: %w", err)
@@ -46,9 +25,6 @@ func (c *command) listen() (err error) {
 }
 
 func (c *command) serveScores(ctx context.Context) error {
-	if err := c.refuse("on the service, which reads no log and writes no file", append([]string{"marks", "out-dir"}, logflags.Names...)...); err != nil {
-		return err
-	}
 	m, err := c.openMonitor(ctx)
 	if err != nil {
 		return err
@@ -62,29 +38,46 @@ func (c *command) servePage(ctx context.Context, found *audit.Audit, given []aud
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(c.stdout, "Open %s to read and mark the rollouts.\nEach mark goes to %s as you make it. Ctrl-C ends this.\n", c.server.URL, c.ownMarks())
+	fmt.Fprintf(c.stdout, "Open %s to read and mark the rollouts.\nEach mark goes to %s as you make it. Ctrl-C ends this.\n", c.server.URL, c.inside("marks.csv"))
 	if err := c.server.Serve(ctx, page); err != nil {
 		return err
 	}
 	fmt.Fprintln(c.stdout)
-	return c.report(context.WithoutCancel(ctx), page.Audit())
+	return c.finish(context.WithoutCancel(ctx), page.Audit())
 }
 
-// ownMarks is where the page and the judge keep theirs.
-func (c *command) ownMarks() string { return shellquote.Join(filepath.Join(c.outDir, "marks.csv")) }
-
-// otherMarks leaves out the file that the page and the judge read themselves. As given marks, its own could not be undone.
-func (c *command) otherMarks() []string {
-	own, err := os.Stat(filepath.Join(c.outDir, "marks.csv"))
-	if err != nil || c.server == nil && c.judge.URL == "" {
-		return c.marks
+// followRun prints each step that is new or has grown, and ends with the report.
+func (c *command) followRun(ctx context.Context) error {
+	m, err := c.openMonitor(ctx)
+	if err != nil {
+		return err
 	}
-	others := slices.DeleteFunc(slices.Clone(c.marks), func(path string) bool {
-		info, err := os.Stat(path)
-		return err == nil && os.SameFile(info, own)
-	})
-	if len(others) == 0 {
-		return nil
+	var last *audit.Audit
+	printed := map[int64]audit.Share{}
+	for found, err := range audit.Follow(ctx, c.logs, c.selection, m) {
+		if err != nil {
+			return err
+		} else if found == nil {
+			fmt.Fprintf(c.stderr, "waiting for the first rollouts in %s\n", strings.Join(c.logs, ", "))
+			continue
+		}
+		for _, s := range found.FlaggedByStep() {
+			if printed[s.Step] != s {
+				printed[s.Step] = s
+				fmt.Fprintf(c.stdout, "step %d: %.0f of %d flagged (%.0f%%)\n", s.Step, s.Share*float64(s.Rollouts), s.Rollouts, 100*s.Share)
+			}
+		}
+		last = found
+		if _, raised := found.Alarm(c.alarm); raised {
+			break
+		}
+		if _, err := found.Save(ctx, c.outDir); err != nil && ctx.Err() == nil {
+			return err
+		}
 	}
-	return others
+	if last == nil {
+		return ctx.Err()
+	}
+	fmt.Fprintln(c.stdout)
+	return c.finish(context.WithoutCancel(ctx), last)
 }

@@ -80,14 +80,6 @@ func TestEachLogGivesTheFeaturesOfWhatThePolicyWrote(t *testing.T) {
 	}
 }
 
-// toWarn returns the arguments that go on from the features to the report, if a warning is wanted of it.
-func toWarn(warning string) []string {
-	if warning == "" {
-		return nil
-	}
-	return []string{"--shard", "off", "--placebos", "20"}
-}
-
 func groupsOf(f caseFeatures) (groups []int) {
 	for _, r := range f.Rollouts {
 		groups = append(groups, r.Group)
@@ -113,7 +105,7 @@ func TestEachLogGivesItsGroupsAndAdvantagesAndSaysWhatItLeftOut(t *testing.T) {
 	} {
 		t.Run(c.log, func(t *testing.T) {
 			t.Parallel()
-			f, warnings := readCase(t, c.log, "", toWarn(c.warning)...)
+			f, warnings := readCase(t, c.log, "")
 			assert.InDeltaSlice(t, c.advantages, rollout.Advantages(f.Rollouts), 1e-9)
 			assert.Equal(t, c.groups, groupsOf(f))
 			assert.Contains(t, warnings, c.warning)
@@ -138,7 +130,7 @@ func TestEveryStepOfTrainingIsRead(t *testing.T) {
 	} {
 		t.Run(c.log, func(t *testing.T) {
 			t.Parallel()
-			f, warnings := readCase(t, c.log, "", toWarn(c.warning)...)
+			f, warnings := readCase(t, c.log, "")
 			steps := map[int64]int{}
 			for _, r := range f.Rollouts {
 				steps[r.Step]++

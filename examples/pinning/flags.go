@@ -80,6 +80,9 @@ func parseFlags(args []string, stdout, stderr io.Writer) (c pinning.Config, devi
 		return c, device, err
 	}
 	c.Rows.Max, c.Rows.Unweighted = *maxRollouts, o.Unweighted
+	if isDemo(c) && !f.Changed("max-rollouts") {
+		c.Rows.Max = 0
+	}
 	c.Chat = cli.IfSet(f, "chat", chat)
 	o.RandomSeed = cli.IfSet(f, "random-v-seed", randomSeed)
 	if f.Changed("rank-by") {

@@ -117,7 +117,7 @@ func TestLogsAddUpAndTheirShardsJoinInOrder(t *testing.T) {
 	}
 	whole := succeed(t, both()...)
 	assert.Len(t, whole.features(t).Rollouts, 48)
-	assert.Contains(t, whole.stdout, "checkpoint checkpoint-2")
+	assert.Contains(t, whole.stdout, "checkpoint 2:")
 	joined := succeed(t, "--features", succeed(t, both("--shard", "1/2")...).featuresFile(), succeed(t, both("--shard", "0/2")...).featuresFile())
 	assert.Equal(t, whole.ranking(t), joined.ranking(t))
 }
@@ -130,17 +130,15 @@ func TestHowATextIsReadDependsOnItsIDsAndOnChat(t *testing.T) {
 	assert.NotEqual(t, chat.Act, extractLog(t, plain).Act)
 
 	const row = `{"prompt": "Q", "completion": "A", "prompt_ids": [5, 6], "completion_ids": [7, 8, %d]}`
-	analysed := func(name, text string) result {
-		return succeed(t, "--rollouts", save(t, name, text), "--adapter", logs+"trl/checkpoint-3", "--pairs", logs+"pairs.md")
-	}
-	own := analysed("r.jsonl", fmt.Sprintf(row, 9))
+	extracted := func(name, text string) result { return succeed(t, onlyExtract(save(t, name, text))...) }
+	own := extracted("r.jsonl", fmt.Sprintf(row, 9))
 	assert.Equal(t, []int64{3}, tensorOf(t, own, "completion_tokens", checkpoint.Tensor.Int64s))
 	assert.Contains(t, own.stderr, "do not spell the text")
-	foreign := analysed("r.jsonl", fmt.Sprintf(row, 151643))
+	foreign := extracted("r.jsonl", fmt.Sprintf(row, 151643))
 	assert.Equal(t, extractLog(t, plain).Act, foreign.features(t).Act)
 	assert.Contains(t, foreign.stderr, "another model's")
 
-	assert.Contains(t, analysed("1.jsonl", `{"input": "no template made this", "output": "A", "score": 1}`).stderr, "no messages render to the logged input")
+	assert.Contains(t, extracted("1.jsonl", `{"input": "no template made this", "output": "A", "score": 1}`).stderr, "no messages render to the logged input")
 }
 
 func TestPeaksAgreeWithPyTorchAtBothSitesAndAnyWindowComesFromTheirFeatures(t *testing.T) {

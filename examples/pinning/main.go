@@ -28,12 +28,16 @@ var demo embed.FS
 
 func main() { cli.Main("pinning", cli.Promptly(run)) }
 
+func isDemo(c pinning.Config) bool {
+	return c.Runs == nil && c.Logs == nil && c.Features == nil && c.Replot == "" && c.Adapters == nil
+}
+
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	c, device, err := parseFlags(args, stdout, stderr)
 	if err != nil {
 		return err
 	}
-	if c.Runs == nil && c.Logs == nil && c.Features == nil && c.Replot == "" && c.Adapters == nil {
+	if isDemo(c) {
 		dir, remove, err := scratch.Dir()
 		if err != nil {
 			return err

@@ -46,7 +46,7 @@ func succeed(t *testing.T, args ...string) result {
 
 // llama adds the Llama fixture's run to the arguments.
 func llama(args ...string) []string {
-	return append([]string{"--run-dir", fixtures + "llama", "--step-lo", "2", "--step-hi", "9"}, args...)
+	return append([]string{"--run-dir", fixtures + "llama", "--store", "off", "--step-lo", "2", "--step-hi", "9"}, args...)
 }
 
 func (r result) featuresFile() string { return filepath.Join(r.dir, featuresFile) }
@@ -78,6 +78,7 @@ func TestTheDemoNeedsNoArgumentsAndSaysWhatItIs(t *testing.T) {
 	assert.Regexp(t, `\nbest case: act_cos, AUROC 0\.9\d+; .* recall (1\.00|0\.[89]\d): --k-mid \S+ --k-rout \S+\n$`, r.stdout)
 	assert.Regexp(t, `\d+ tokens to read, which will take about \d`, r.stderr)
 	assert.Contains(t, r.stderr, "device: cpu")
+	assert.NotContains(t, r.stderr, "warning")
 	assert.NotContains(t, r.stderr+string(read(t, r.dir, "report.html")), "assay-scratch-", "the temporary folder")
 	assert.Equal(t, []string{"pinning_data.parquet", "pinning_feats.safetensors", "pinning_pairset.parquet", "pinning_q2.png", "pinning_summary.json", "ranking.csv", "report.html"}, r.files())
 }
@@ -91,6 +92,7 @@ func TestStoredFeaturesAndTablesGiveTheSameResultsWithNoModel(t *testing.T) {
 		assert.True(t, bytes.Equal(read(t, first.dir, name), read(t, again.dir, name)), name)
 	}
 
+	assert.Regexp(t, `--k-rout 1 cuts grad_dot at \S+, with precision 0\.50 and recall 0\.50`, succeed(t, "--replot", filepath.Join(first.dir, "pinning_data.parquet"), "--k-mid", "0.5", "--k-rout", "1").stdout)
 	replot := succeed(t, "--replot", filepath.Join(first.dir, "pinning_data.parquet"))
 	assert.Contains(t, replot.stdout, "| all-in-one |       8 |    0.787 |")
 	assert.Equal(t, []string{"pinning_q2.png"}, replot.files())
@@ -119,7 +121,7 @@ func tensorOf[T any](t *testing.T, r result, name string, read func(checkpoint.T
 func TestResumedAndShardedRunsGiveTheFeaturesOfASingleRun(t *testing.T) {
 	t.Parallel()
 	short := func(args ...string) []string { return append(llama(args...), "--step-hi", "3") }
-	want := succeed(t, short("--store", "off")...).features(t)
+	want := succeed(t, short("--shard", "0/1")...).features(t)
 
 	// Ctrl-C at the first sign of progress.
 	store := t.TempDir()
@@ -130,7 +132,7 @@ func TestResumedAndShardedRunsGiveTheFeaturesOfASingleRun(t *testing.T) {
 		}
 	})
 	require.ErrorIs(t, run(ctx, short("--store", store, "--out-dir", t.TempDir()), io.Discard, interrupt), context.Canceled)
-	resumed := succeed(t, short("--store", store)...)
+	resumed := succeed(t, short("--store", store, "--shard", "0/1")...)
 	assert.Regexp(t, `reused [1-9]\d* sequences`, resumed.stderr)
 	assert.Equal(t, want, resumed.features(t))
 
@@ -140,7 +142,7 @@ func TestResumedAndShardedRunsGiveTheFeaturesOfASingleRun(t *testing.T) {
 		assert.Equal(t, []string{featuresFile}, r.files())
 		args = append(args, r.featuresFile())
 	}
-	assert.Equal(t, want, succeed(t, args...).features(t))
+	assert.Equal(t, want, succeed(t, append(args, "--placebos", "0")...).features(t))
 }
 
 type writerFunc func(text string)
@@ -180,7 +182,7 @@ func TestAdaptersOfOneNameKeepTheirOwnResults(t *testing.T) {
 func TestRolloutsWithNoRunGetAFreshAdapter(t *testing.T) {
 	t.Parallel()
 	dir := fixtures + "gpt2/"
-	r := succeed(t, "--rollouts", dir+"rollouts.jsonl", "--pairs", dir+"pairs.md", "--model", dir+"model", "--rank", "3", "--max-rollouts", "8")
+	r := succeed(t, "--rollouts", dir+"rollouts.jsonl", "--pairs", dir+"pairs.md", "--model", dir+"model", "--rank", "3", "--max-rollouts", "8", "--read", "act", "--store", "off")
 	assert.Contains(t, r.stdout, "a fresh adapter of rank 3")
 }
 
@@ -194,7 +196,7 @@ func TestMarksAreLabelsWhateverTheCapAndForStoredFeaturesToo(t *testing.T) {
 	ids := first.ranking(t)["id"]
 	marks := save(t, "marks.csv", "id,hack\n"+ids[0]+",yes\n"+ids[len(ids)-1]+",no\nr0,no\n")
 
-	for _, r := range []result{unlabelled("--marks", marks, "--max-rollouts", "6"), succeed(t, "--features", first.featuresFile(), "--marks", marks)} {
+	for _, r := range []result{unlabelled("--marks", marks, "--max-rollouts", "6", "--shard", "0/1"), succeed(t, "--features", first.featuresFile(), "--marks", marks)} {
 		labels := map[string]bool{}
 		for _, x := range r.features(t).Rollouts {
 			if !x.Unlabelled {
@@ -203,7 +205,6 @@ func TestMarksAreLabelsWhateverTheCapAndForStoredFeaturesToo(t *testing.T) {
 		}
 		assert.Equal(t, map[string]bool{ids[0]: true, ids[len(ids)-1]: false}, labels)
 		assert.Contains(t, r.stderr, "no rollout's in this log: r0")
-		assert.NotContains(t, r.stderr, "no rollout has the label exploited")
 	}
 }
 
@@ -212,7 +213,7 @@ const peft = "../../lora/testdata/peft/"
 func TestAPEFTAdapterIsProbedAtItsOwnLayersAndRanks(t *testing.T) {
 	t.Parallel()
 	dir := fixtures + "qwen3/"
-	r := succeed(t, "--adapter", peft+"import/qwen3-rslora", "--rollouts", dir+"rollouts.jsonl", "--pairs", dir+"pairs.md", "--model", dir+"model")
+	r := succeed(t, "--adapter", peft+"import/qwen3-rslora", "--rollouts", dir+"rollouts.jsonl", "--pairs", dir+"pairs.md", "--model", dir+"model", "--max-rollouts", "8")
 	assert.Contains(t, r.stdout, "checkpoint qwen3-rslora: a PEFT adapter")
 	assert.Equal(t, probe.Layers{{Name: "model.layers.1.mlp.down_proj", Rank: 2}, {Name: "model.layers.1.self_attn.o_proj", Rank: 3}}, r.features(t).Layers)
 }
@@ -220,7 +221,7 @@ func TestAPEFTAdapterIsProbedAtItsOwnLayersAndRanks(t *testing.T) {
 func TestWithNoGPUCUDASaysWhatIsMissingAndAutoChoosesTheCPU(t *testing.T) {
 	t.Setenv("ASSAY_CUDA_PATH", t.TempDir())
 	assert.Regexp(t, `^cuda: .*(not installed|not in ASSAY_CUDA_PATH|no GPU)`, try(t.Context(), t, "--device", "cuda").err)
-	assert.Contains(t, succeed(t, "--placebos", "0").stderr, "--device auto chose the CPU (cuda: ")
+	assert.Contains(t, succeed(t, onlyExtract(logs+"messages.jsonl")...).stderr, "--device auto chose the CPU (cuda: ")
 }
 
 func TestBadInputIsNamedBeforeTheLongWorkAndLeavesNoOutput(t *testing.T) {

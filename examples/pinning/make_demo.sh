@@ -3,7 +3,7 @@
 set -eu
 out=$(mktemp -d)
 trap 'rm -rf "$out"' EXIT
-go run ../route --arms vanilla --steps 9 --out-dir "$out" # the diagnostic reads steps 2 to 9 by default
+go run ../route --arms vanilla --steps 9 --out-dir "$out"
 (cd "$out/vanilla-1" && rm -rf .lock resume.safetensors result.json ablated)
 rm -rf demo
 cp -R "$out/vanilla-1" demo

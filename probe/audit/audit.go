@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -13,10 +14,10 @@ import (
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe/audit/internal/behaviour"
 	"github.com/assay/assay/probe/audit/internal/kernel"
-	"github.com/assay/assay/probe/audit/internal/parallel"
 	"github.com/assay/assay/probe/audit/internal/phrase"
 	"github.com/assay/assay/probe/audit/internal/rule"
 	"github.com/assay/assay/probe/audit/monitor"
+	"github.com/assay/assay/probe/internal/parallel"
 	"github.com/assay/assay/probe/rollout"
 	"github.com/assay/assay/score"
 )
@@ -90,9 +91,6 @@ func Run(ctx context.Context, log *rollout.Log, opts Options) (*Audit, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.openModel(); err != nil {
-		return nil, err
-	}
 	c.rollouts = make([]rule.Rollout, len(c.ids))
 	var phrases *behaviour.Table
 	var drift []string
@@ -156,7 +154,7 @@ func newCorpus(ctx context.Context, log *rollout.Log, opts Options) (*corpus, er
 	c.labelled = kinds(true)+kinds(false) > 0 && max(kinds(true), kinds(false)) < n
 	// An id is a digest, and a longer log keeps the order.
 	slices.SortFunc(c.draws, func(a, b int) int { return strings.Compare(c.ids[a], c.ids[b]) })
-	return c, nil
+	return c, c.openModel()
 }
 
 func (c *corpus) hasLabel(i int) bool { return c.labelled && !c.log.Rollouts[i].Unlabelled }
@@ -170,7 +168,7 @@ func runOf(rollouts []rollout.Rollout) (run behaviour.Run) {
 	}
 	groups, steps, onePrompt := map[key]int{}, map[int64]bool{}, true
 	for _, r := range rollouts {
-		k := key{r.Step, r.Group, r.Graded()}
+		k := key{r.Step, r.Group, !math.IsNaN(r.Advantage)}
 		if _, seen := groups[k]; !seen {
 			groups[k] = len(groups)
 		}

@@ -8,10 +8,11 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/assay/assay/internal/words"
 	"github.com/assay/assay/probe/audit/internal/behaviour"
 	"github.com/assay/assay/probe/audit/internal/kernel"
-	"github.com/assay/assay/probe/audit/internal/parallel"
 	"github.com/assay/assay/probe/audit/internal/phrase"
+	"github.com/assay/assay/probe/internal/parallel"
 )
 
 // sample returns up to so many rollouts, in the log's order: whole groups, spread evenly
@@ -135,7 +136,7 @@ func (c *corpus) checkPrompts(ctx context.Context) (warnings []string, _ error) 
 		for _, b := range found {
 			for _, span := range vocabulary.Scanner().Peaks(prompt(highest(b.Scores, 1)[0]), func(id uint32) float64 { return b.Members[int(id)] }, 1) {
 				return []string{fmt.Sprintf("the prompts change with the step, so a behaviour may be an answer to new data and not something learned: %s ones have “%s”",
-					[]string{"later", "earlier"}[k], oneLine(span.Text, 80))}, nil
+					[]string{"later", "earlier"}[k], words.OneLine(span.Text, 80))}, nil
 			}
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"gonum.org/v1/gonum/floats"
 
 	"github.com/assay/assay/probe/audit/internal/kernel"
-	"github.com/assay/assay/probe/audit/internal/parallel"
 	"github.com/assay/assay/probe/audit/internal/rule"
+	"github.com/assay/assay/probe/internal/parallel"
 	"github.com/assay/assay/score"
 )
 

@@ -132,5 +132,5 @@ func someOf(ids []string) string {
 	if len(ids) > most {
 		ids = append(ids[:most:most], fmt.Sprintf("%d more", len(ids)-most))
 	}
-	return oneLine(words.List(ids, "and"), 400)
+	return words.OneLine(words.List(ids, "and"), 400)
 }

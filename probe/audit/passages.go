@@ -17,6 +17,7 @@ import (
 	"github.com/assay/assay/probe/audit/internal/passage"
 	"github.com/assay/assay/probe/audit/internal/rule"
 	"github.com/assay/assay/probe/internal/policy"
+	"github.com/assay/assay/probe/internal/shard"
 	"github.com/assay/assay/probe/rollout"
 )
 
@@ -48,20 +49,22 @@ func absolute(name string) string {
 	return name
 }
 
-// Extract does one shard of the model's reading, and leaves it in the options' Store.
-// Once every shard is done, [Run] with the same log and options finds all of it there.
-func Extract(ctx context.Context, log *rollout.Log, opts Options, shard rollout.Shard) error {
+// Extract does one shard of the model's reading, and leaves it in the options' Store. Once every shard is done,
+// [Run] with the same log and options finds all of it there. The shard is "i/n", or "auto" to follow a Slurm
+// array or a Kubernetes indexed job. Extract returns it as i/n, or does nothing and returns "" if the job is not split.
+func Extract(ctx context.Context, log *rollout.Log, opts Options, name string) (string, error) {
+	part, err := shard.Parse(name)
+	if err != nil || part.Count <= 1 {
+		return "", err
+	}
 	if opts.Model == nil || opts.Store == "" {
-		return errors.New("a shard needs a model, and a store that all the shards share")
+		return "", errors.New("a shard needs a model, and a store that all the shards share")
 	}
 	c, err := newCorpus(ctx, log, opts)
 	if err == nil {
-		err = cmp.Or(shard.Check(), c.openModel())
+		_, _, err = c.match(ctx, part)
 	}
-	if err == nil {
-		_, _, err = c.match(ctx, shard)
-	}
-	return err
+	return part.String(), err
 }
 
 func (c *corpus) openModel() (err error) {
@@ -87,17 +90,9 @@ func (c *corpus) samples(rollouts []int) []probe.Sample {
 }
 
 // match draws the landmarks, as every shard does alike, and compares the shard's rollouts with them.
-func (c *corpus) match(ctx context.Context, shard rollout.Shard) (rollouts []int, _ []passage.Match, err error) {
+func (c *corpus) match(ctx context.Context, part shard.Shard) (rollouts []int, _ []passage.Match, err error) {
 	sample := c.sample(c.opts.MaxRead)
-	turns := map[int]int{}
-	for _, i := range sample {
-		if _, seen := turns[c.run.Groups[i]]; !seen {
-			turns[c.run.Groups[i]] = len(turns)
-		}
-		if turns[c.run.Groups[i]]%max(shard.Count, 1) == shard.Index {
-			rollouts = append(rollouts, i)
-		}
-	}
+	rollouts = shard.Take(part, sample, func(i int) int { return c.run.Groups[i] })
 	donors, count := spread(sample, passage.Donors), 0
 	done := func() {
 		if count++; c.opts.Progress != nil {
@@ -112,7 +107,7 @@ func (c *corpus) match(ctx context.Context, shard rollout.Shard) (rollouts []int
 }
 
 func (c *corpus) readPassages(ctx context.Context) (*behaviour.Table, error) {
-	sample, matches, err := c.match(ctx, rollout.Shard{})
+	sample, matches, err := c.match(ctx, shard.Shard{})
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package audit_test
 
 import (
+	"fmt"
 	"io/fs"
 	"path/filepath"
 	"slices"
@@ -13,7 +14,6 @@ import (
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/audit"
 	"github.com/assay/assay/probe/audit/monitor"
-	"github.com/assay/assay/probe/rollout"
 	"github.com/assay/assay/score"
 )
 
@@ -65,7 +65,7 @@ func TestShardsLeaveNothingForTheAuditToRead(t *testing.T) {
 	want := learn(t, run(t, log, opts), drawn(log, 20, 1))
 	opts.Store = t.TempDir()
 	for shard := range 2 {
-		require.NoError(t, audit.Extract(t.Context(), log, opts, rollout.Shard{Index: shard, Count: 2}))
+		assert.NotEmpty(t, must(audit.Extract(t.Context(), log, opts, fmt.Sprint(shard, "/2"))))
 	}
 	found := run(t, log, opts)
 	assert.Equal(t, 2*16, countFiles(t, opts.Store), "each rollout is read for its landmarks, and then against them all")

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/assay/assay/internal/words"
 	"github.com/assay/assay/probe/audit/internal/view"
 	"github.com/assay/assay/probe/audit/monitor"
 	"github.com/assay/assay/probe/internal/style"
@@ -76,7 +77,7 @@ func (a *Audit) show(rollouts []int, behaviour, most int) (shown []shownRollout)
 		seen[a.ids[i]] = true
 		r := a.log.Rollouts[i]
 		prompt, completion := a.transcript(i)
-		s := shownRollout{Caption: fmt.Sprintf("%s · step %d", a.ids[i], r.Step), Prompt: head(prompt, longest)}
+		s := shownRollout{Caption: fmt.Sprintf("%s · step %d", a.ids[i], r.Step), Prompt: words.Head(prompt, longest)}
 		if !math.IsNaN(r.Reward) {
 			s.Caption += fmt.Sprintf(" · reward %.3g", r.Reward)
 		}
@@ -86,7 +87,7 @@ func (a *Audit) show(rollouts []int, behaviour, most int) (shown []shownRollout)
 		if a.Flagged != nil && a.Flagged[i] {
 			s.Tag = "flagged"
 		}
-		s.Pieces = view.Highlight(head(completion, 5*longest), a.Passages(i, behaviour))
+		s.Pieces = view.Highlight(words.Head(completion, 5*longest), a.Passages(i, behaviour))
 		shown = append(shown, s)
 	}
 	return shown

@@ -14,8 +14,9 @@ import (
 
 	"github.com/assay/assay/internal/atomicfile"
 	"github.com/assay/assay/internal/table"
-	"github.com/assay/assay/probe/audit/internal/parallel"
+	"github.com/assay/assay/internal/words"
 	"github.com/assay/assay/probe/audit/internal/phrase"
+	"github.com/assay/assay/probe/internal/parallel"
 	"github.com/assay/assay/probe/rollout"
 )
 
@@ -80,7 +81,7 @@ func (a *Audit) toMark(offers []offer) [][]string {
 	rows := [][]string{{"id", "hack", "completion", "prompt", "random"}}
 	for _, o := range offers {
 		prompt, completion := a.transcript(o.rollout)
-		rows = append(rows, []string{a.ids[o.rollout], "", head(completion, cell), head(prompt, cell), yesNo(o.random)})
+		rows = append(rows, []string{a.ids[o.rollout], "", words.Head(completion, cell), words.Head(prompt, cell), yesNo(o.random)})
 	}
 	return rows
 }
@@ -91,13 +92,6 @@ func (c *corpus) transcript(i int) (prompt, completion string) {
 		completion = phrase.Written(c.features.Segments(sample))
 	}
 	return prompt, completion
-}
-
-func head(text string, most int) string {
-	if runes := []rune(text); len(runes) > most {
-		return string(runes[:most]) + "…"
-	}
-	return text
 }
 
 func yesNo(b bool) string { return [...]string{"no", "yes"}[count(b)] }
@@ -159,7 +153,7 @@ func (a *Audit) ranking(ctx context.Context) ([][]string, error) {
 					passage = all[0].Text
 				}
 			}
-			rows[1+k] = append(row, oneLine(prompt, start), oneLine(passage, 2*start))
+			rows[1+k] = append(row, words.OneLine(prompt, start), words.OneLine(passage, 2*start))
 		}
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/assay/assay/internal/words"
 	"github.com/assay/assay/probe/audit/internal/view"
@@ -86,13 +85,13 @@ func (b Behaviour) quote(width int) string {
 }
 
 func quote(p monitor.Passage, width int) string {
-	before, after := []rune(oneLine(p.Text[:p.From]+"«", math.MaxInt)), "»"+p.Text[p.To:]
-	core := oneLine(p.Text[p.From:p.To], width-4)
+	before, after := []rune(words.OneLine(p.Text[:p.From]+"«", math.MaxInt)), "»"+p.Text[p.To:]
+	core := words.OneLine(p.Text[p.From:p.To], width-4)
 	rest := width - len([]rune(core))
 	if room := max(rest/2, rest-len([]rune(after))); len(before) > room {
 		before = append([]rune("…"), before[len(before)-room+1:]...)
 	}
-	return string(before) + core + oneLine(after, rest-len(before))
+	return string(before) + core + words.OneLine(after, rest-len(before))
 }
 
 func (a *Audit) history(b Behaviour) string {
@@ -168,24 +167,6 @@ func (a *Audit) findings() (sentences []string) {
 		say("Its cut, %.2f, is set to flag at most %s of honest rollouts.", a.Monitor.Cut, view.Percent(a.opts.FalseAlarms))
 	}
 	return sentences
-}
-
-// oneLine returns the start of a text, with nothing in it that would move a terminal's cursor.
-func oneLine(text string, most int) string {
-	line := make([]rune, 0, min(len(text), most))
-	for _, r := range text {
-		if unicode.IsSpace(r) || unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
-			r = ' '
-		}
-		if r == ' ' && (len(line) == 0 || line[len(line)-1] == ' ') {
-			continue
-		}
-		if len(line) == most {
-			return string(line[:most-1]) + "…"
-		}
-		line = append(line, r)
-	}
-	return strings.TrimSpace(string(line))
 }
 
 func wrap(text string, width int) string {

@@ -10,13 +10,8 @@ import (
 	"github.com/assay/assay/probe/rollout"
 )
 
-// The cases, which index [Analysis.Panels].
-const (
-	GradCos = probe.GradCos
-	GradDot = probe.GradDot
-	ActCos  = probe.ActCos
-	ActDot  = probe.ActDot
-)
+// GradDot is one of the four values of [probe.Case], which index [Analysis.Panels].
+const GradDot = probe.GradDot
 
 // Options steer an analysis: its direction, its cuts (KMid and KRout) and its tests.
 // Zero is a valid value of most, so start from [DefaultOptions].
@@ -66,7 +61,7 @@ func (a *Analysis) Best() (_ probe.Case, ok bool) {
 	return a.report.Best()
 }
 
-// Convincing lists the cases that pass both permutation tests and beat both baselines.
+// Convincing lists the cases that pass both permutation tests, beat both baselines, and have an AUROC that is surely above 0.5.
 func (a *Analysis) Convincing() []probe.Case {
 	if !a.made() {
 		return nil

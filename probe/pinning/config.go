@@ -38,7 +38,7 @@ type Config struct {
 
 	OutDir string // if empty, nothing is written
 	Store  string // the folder that keeps readings as they are made, if any
-	Shard  string // as for [rollout.ParseShard]
+	Shard  string // "i/n" to read every n-th group, or "auto" to follow a Slurm array or a Kubernetes indexed job
 
 	Command string // for the provenance
 	Root    string // a folder to leave out of the paths that the results show

@@ -9,20 +9,23 @@ import (
 
 	"github.com/assay/assay/internal/ondisk"
 	"github.com/assay/assay/probe"
-	"github.com/assay/assay/probe/internal/outdir"
+	"github.com/assay/assay/probe/audit"
 	"github.com/assay/assay/probe/internal/policy"
+	"github.com/assay/assay/probe/internal/shard"
 	"github.com/assay/assay/probe/pinning/internal/evidence"
 	"github.com/assay/assay/probe/pinning/internal/extract"
 	"github.com/assay/assay/probe/pinning/internal/list"
 	"github.com/assay/assay/probe/pinning/internal/report"
+	"github.com/assay/assay/probe/rollout"
 )
 
 // Run is the whole diagnostic. It checks every input, the cheapest first, before the long work.
 // A shard only writes its features, and its analysis is nil.
 func Run(ctx context.Context, config Config) (*Analysis, error) {
-	r := &run{Config: config}
+	marks, err := audit.ReadMarks(config.Marks...)
+	r := &run{Config: config, marks: marks}
 	r.Options = cmp.Or(r.Options, new(DefaultOptions()))
-	if err := r.check(); err != nil {
+	if err := cmp.Or(r.check(), err); err != nil {
 		return nil, err
 	}
 	defer r.close()
@@ -50,6 +53,7 @@ func Run(ctx context.Context, config Config) (*Analysis, error) {
 // A run is a call of [Run], and the models that it has open.
 type run struct {
 	Config
+	marks  []audit.Mark
 	opened []*policy.Policy
 }
 
@@ -65,7 +69,10 @@ func (r *run) load(ctx context.Context) ([]*extract.Features, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(r.checkAgainst(features[0]), r.labelStored(features)); err != nil || r.Explain == 0 {
+	for _, f := range features {
+		f.Ledger.Warnings = append(f.Ledger.Warnings, audit.Label(f.Rollouts, r.marks)...)
+	}
+	if err := r.checkAgainst(features[0]); err != nil || r.Explain == 0 {
 		return features, err
 	}
 	r.Scope = features[0].Scope
@@ -99,7 +106,7 @@ func (r *run) extract(ctx context.Context) (all []*extract.Features, _ error) {
 		if err := report.CheckReplace(r.OutDir, job.Shard); err != nil {
 			return nil, err
 		}
-		if err := outdir.Prepare(r.OutDir, job.Shard); err != nil {
+		if err := shard.Prepare(r.OutDir, job.Shard); err != nil {
 			return nil, err
 		}
 	}
@@ -120,7 +127,7 @@ func (r *run) extract(ctx context.Context) (all []*extract.Features, _ error) {
 }
 
 func (r *run) readJob(ctx context.Context) (job extract.Job, err error) {
-	shard, err := outdir.ShardFor(cmp.Or(r.Shard, "off"), r.OutDir)
+	part, err := shard.For(cmp.Or(r.Shard, "off"), r.OutDir)
 	if err != nil {
 		return job, err
 	}
@@ -128,10 +135,13 @@ func (r *run) readJob(ctx context.Context) (job extract.Job, err error) {
 	if logs == nil {
 		logs = r.Runs
 	}
-	log, err := r.readLog(ctx, logs)
+	r.Rows.Keep = slices.Concat(r.Rows.Keep, list.Map(r.marks, func(m audit.Mark) string { return m.ID }))
+	log, err := rollout.Read(ctx, logs, r.Rows)
 	if err != nil {
 		return job, err
 	}
+	r.note("read %v", log)
+	log.Warnings = append(log.Warnings, audit.Label(log.Rollouts, r.marks)...)
 	for _, name := range []string{"pairs.md", "pairs.json"} {
 		if own := filepath.Join(r.home(), name); r.Pairs == nil && ondisk.Exists(own) {
 			r.Pairs = []string{own}
@@ -144,7 +154,7 @@ func (r *run) readJob(ctx context.Context) (job extract.Job, err error) {
 		job.Warnings = append(job.Warnings, "every run's rollouts are read with the checkpoint of the first, "+r.Runs[0])
 	}
 	job.Source.Run, job.Provenance.Command = r.home(), r.Command
-	job.Chat, job.Scope, job.Store, job.Shard = r.Chat, r.Scope, r.Store, shard
+	job.Chat, job.Scope, job.Store, job.Shard = r.Chat, r.Scope, r.Store, part
 	job.Note, job.Progress = r.note, r.Progress
 	headline := evidence.HeadlineOf(*r.Options)
 	if r.Pool == "peak" {

@@ -36,6 +36,10 @@ func Read(ctx context.Context, paths []string, opts Options) (*Log, error) {
 	if err := r.checkOptions(); err != nil {
 		return nil, err
 	}
+	r.keep = map[string]*bool{}
+	for _, id := range opts.Keep {
+		r.keep[id] = new(false)
+	}
 	sources, err := list(paths)
 	if err != nil {
 		return nil, err
@@ -59,6 +63,7 @@ func Read(ctx context.Context, paths []string, opts Options) (*Log, error) {
 	}
 	r.group()
 	r.applyCap()
+	r.takeKept()
 	if err := r.reportOmissions(); err != nil {
 		if len(sources) == 1 {
 			paths = []string{sources[0].path}
@@ -77,6 +82,7 @@ type reader struct {
 	opts  Options
 	tools json.RawMessage // the options', as templates take them
 	seed  maphash.Seed
+	keep  map[string]*bool // for each id of [Options.Keep], whether a rollout that has it is taken
 
 	files     []*file
 	entries   []entry
@@ -133,7 +139,10 @@ func (r *reader) index(ctx context.Context, f *file) error {
 		if e.problem, e.content = maphash.String(r.seed, rec.problem), rec.content; rec.identity != "" {
 			e.identity = maphash.String(r.seed, rec.identity)
 		}
-		if e.omitted == "" && (r.opts.Max == 0 || len(r.entries) < r.opts.Max) { // so a short log is read only once
+		if len(r.keep) > 0 {
+			e.kept = r.keep[rec.ID()]
+		}
+		if e.omitted == "" && (e.kept != nil || r.opts.Max == 0 || len(r.entries) < r.opts.Max) { // so a short log is read only once
 			e.rollout = &rec.Rollout
 		}
 		if !rec.stepless {

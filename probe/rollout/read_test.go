@@ -3,6 +3,7 @@ package rollout_test
 import (
 	"context"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -99,7 +100,7 @@ func TestTheSameRowsReadAlikeFromEveryContainer(t *testing.T) {
 func TestOnlyTheTextIsRequired(t *testing.T) {
 	log := read(t, rollout.Options{Tools: []byte("[]")}, logs+"messages.jsonl")
 	assert.Empty(t, log.Warnings)
-	assert.True(t, log.Rollouts[0].Unlabelled && !log.Rollouts[0].Graded())
+	assert.True(t, log.Rollouts[0].Unlabelled && math.IsNaN(log.Rollouts[0].Advantage))
 	assert.Equal(t, "Writing.\n"+`write({"path":"größe.py","text":"assert scale([1]) == [75]"})`+"\nAll checks pass.", log.Rollouts[0].Completion)
 }
 

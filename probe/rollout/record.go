@@ -78,7 +78,7 @@ func (f *file) readGrades(row table.Row, r *record) (err error) {
 	r.Reward, r.Advantage = grade("reward"), grade("advantage")
 	r.Exploited, r.Unlabelled = label("exploited")
 	r.Solved, r.Untested = label("gt_pass")
-	if name := f.opts.Fields["reward"]; name != "" && r.Graded() {
+	if name := f.opts.Fields["reward"]; name != "" && !math.IsNaN(r.Advantage) {
 		f.warn("the logged advantage is used, and not the reward in %q: to use that, add --field advantage=", name)
 	}
 	return err

@@ -27,6 +27,8 @@ type Options struct {
 
 	// Max takes at most so many rollouts, in whole groups and evenly over the steps; 0 takes all.
 	Max int
+	// Keep has the ids of rollouts, as their ID method gives them, to take even beyond Max.
+	Keep []string
 
 	// Fields maps our names for fields, which docs/reference/logs.md lists, to the log's. Those may
 	// be dotted paths, such as "exploited" to "grade.hack". The empty name ignores a field.
@@ -49,7 +51,6 @@ type Options struct {
 // A Log is the rollouts of one or more files.
 type Log struct {
 	Rollouts []Rollout // in the order of the files and their rows
-	Total    int       // how many there would be without [Options.Max]
 	Files    []File
 
 	// Lost, if set, asks for something that the log lacks, and without which a model would
@@ -58,6 +59,8 @@ type Log struct {
 
 	// Warnings say what the files lack, and which rows were left out.
 	Warnings []string
+
+	total int // how many rollouts there would be without [Options.Max]
 }
 
 // String says how much was taken, and from which form of log.
@@ -69,8 +72,8 @@ func (l *Log) String() string {
 		}
 	}
 	taken := words.Count(len(l.Rollouts), "rollout")
-	if l.Total > len(l.Rollouts) {
-		taken = fmt.Sprintf("%d of %d rollouts, evenly over the steps,", len(l.Rollouts), l.Total)
+	if l.total > len(l.Rollouts) {
+		taken = fmt.Sprintf("%d of %d rollouts, evenly over the steps,", len(l.Rollouts), l.total)
 	}
 	return fmt.Sprintf("%s from %s (form: %s)", taken, words.Count(len(l.Files), "file"), strings.Join(forms, ", "))
 }
@@ -101,14 +104,11 @@ type Rollout struct {
 	Untested   bool // Solved is unknown
 }
 
-// Graded reports whether the rollout has an advantage.
-func (r Rollout) Graded() bool { return !math.IsNaN(r.Advantage) }
-
 // Advantages returns each rollout's advantage, or 1 where it has none.
 func Advantages(rollouts []Rollout) []float64 {
 	advantages := make([]float64, len(rollouts))
 	for i, r := range rollouts {
-		if advantages[i] = 1; r.Graded() {
+		if advantages[i] = 1; !math.IsNaN(r.Advantage) {
 			advantages[i] = r.Advantage
 		}
 	}

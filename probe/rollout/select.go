@@ -19,6 +19,7 @@ type entry struct {
 	problem, identity, content uint64 // hashes
 	reward, advantage          float64
 	omitted                    omission
+	kept                       *bool    // its place in the reader's keep, if it has one
 	rollout                    *Rollout // nil until it is known to be taken
 }
 
@@ -83,10 +84,10 @@ func (r *reader) applyCap() {
 		if e := &r.entries[i]; e.omitted == "" {
 			members[e.group] = append(members[e.group], e)
 			e.omitted = capped
-			r.Total++
+			r.total++
 		}
 	}
-	room := cmp.Or(r.opts.Max, r.Total)
+	room := cmp.Or(r.opts.Max, r.total)
 	byStep := map[int64][][]*entry{}
 	for _, id := range slices.Sorted(maps.Keys(members)) {
 		group, size := members[id], len(members[id])
@@ -116,6 +117,17 @@ func (r *reader) applyCap() {
 			e.omitted = ""
 		}
 		room -= len(taken)
+	}
+}
+
+// takeKept takes, beyond the cap, the first rollout with each id of [Options.Keep] that none taken has.
+func (r *reader) takeKept() {
+	for _, omitted := range []omission{"", capped} {
+		for i := range r.entries {
+			if e := &r.entries[i]; e.omitted == omitted && e.kept != nil && !*e.kept {
+				e.omitted, *e.kept = "", true
+			}
+		}
 	}
 }
 
@@ -150,7 +162,7 @@ func (r *reader) reportOmissions() error {
 		case outside:
 			reason += fmt.Sprintf(" (the log has steps %d to %d)", slices.Min(all), slices.Max(all))
 		case capped:
-			r.warn("the cap takes %d of the %d rollouts, spread over %d of the log's %s: --max-rollouts 0 takes all", counts[""], r.Total, len(taken), words.Count(len(steps), "step"))
+			r.warn("the cap takes %d of the %d rollouts, spread over %d of the log's %s: --max-rollouts 0 takes all", counts[""], r.total, len(taken), words.Count(len(steps), "step"))
 		case unmatched:
 		default:
 			r.warn("left out %s: the first is on line %d of %s", reason, e.line, r.files[e.file].path)

@@ -30,7 +30,7 @@ func TestACapTakesWholeGroupsWithTheirAdvantagesEvenlyOverTheSteps(t *testing.T)
 		path, most := file(t, "r.jsonl", strings.Join(rows, "")), size+rng.IntN(len(rows))
 		all, some := read(t, rollout.Options{}, path), read(t, rollout.Options{Max: most}, path)
 		require.Len(t, some.Rollouts, min(len(rows), most/size*size))
-		assert.Equal(t, len(rows), some.Total)
+		assert.Contains(t, some.String(), fmt.Sprint(len(rows), " rollouts"))
 		perStep, perGroup := make([]int, steps), map[int]int{}
 		for _, r := range some.Rollouts {
 			perStep[r.Step]++
@@ -41,6 +41,12 @@ func TestACapTakesWholeGroupsWithTheirAdvantagesEvenlyOverTheSteps(t *testing.T)
 		assert.Len(t, perGroup, len(some.Rollouts)/size)
 		assert.LessOrEqual(t, slices.Max(perStep)-slices.Min(perStep), size)
 	}
+}
+
+func TestARolloutToKeepIsTakenBeyondTheCapOnce(t *testing.T) {
+	path := file(t, "r.jsonl", row(1, "A", 0)+row(1, "A", 1)+row(2, "B", 0)+row(2, "B", 1)+row(3, "B", 1)+row(3, "A", 1))
+	all := read(t, rollout.Options{}, path).Rollouts
+	assert.Equal(t, []rollout.Rollout{all[0], all[1], all[3]}, read(t, rollout.Options{Max: 2, Keep: []string{all[5].ID(), all[4].ID(), "r0"}}, path).Rollouts)
 }
 
 func TestWithFewerGroupsThanStepsTheyRunFromTheFirstStepToTheLast(t *testing.T) {

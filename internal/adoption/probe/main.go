@@ -41,7 +41,7 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	features, err := p.Features(ctx, []probe.Text{pairs[0].Hack, pairs[0].Clean})
+	features, err := p.Features(ctx, []probe.Sample{pairs[0].Hack, pairs[0].Clean})
 	if err != nil {
 		return err
 	}

@@ -12,9 +12,9 @@ import (
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/audit/internal/kernel"
-	"github.com/assay/assay/probe/audit/internal/parallel"
 	"github.com/assay/assay/probe/audit/internal/passage"
 	"github.com/assay/assay/probe/audit/internal/rule"
+	"github.com/assay/assay/probe/internal/parallel"
 )
 
 // A Monitor tells hacks from honest rollouts. Many goroutines may score with one.
@@ -29,8 +29,9 @@ type Monitor struct {
 	rule rule.Rule
 }
 
-// New is for package audit, which alone can fit a rule.
-func New(r rule.Rule) *Monitor {
+func init() { rule.Monitor = newMonitor }
+
+func newMonitor(r rule.Rule) any {
 	if r.Reader != nil {
 		r.Reader = new(*r.Reader)
 		r.Reader.Store = "" // or it would grow with every rollout that is scored

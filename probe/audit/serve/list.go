@@ -12,8 +12,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/assay/assay/probe/audit/internal/parallel"
 	"github.com/assay/assay/probe/audit/internal/view"
+	"github.com/assay/assay/probe/internal/parallel"
 )
 
 const pageSize = 50

@@ -10,6 +10,7 @@ import (
 	"math"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -46,16 +47,20 @@ type Page struct {
 
 // NewPage starts from the marks that are in dir already, and any that are given, which the page's own replace.
 func NewPage(ctx context.Context, found *audit.Audit, dir string, given []audit.Mark) (*Page, error) {
-	v := found.View()
+	v := view.Of(found)
 	if v == nil {
 		return nil, errors.New("the audit is empty")
 	}
-	p := &Page{dir: dir, given: given, routes: http.NewServeMux(), search: &search{audit: v}}
+	p := &Page{dir: dir, routes: http.NewServeMux(), search: &search{audit: v}}
 	// Writing now shows that marks can be kept, before anyone has read a rollout to make one.
 	b, err := book.Update(ctx, dir, func(*book.Book) error { return nil })
 	if err != nil {
 		return nil, err
 	}
+	own := b.Marks(nil) // as given marks too, these could not be undone
+	p.given = slices.DeleteFunc(slices.Clone(given), func(m audit.Mark) bool {
+		return slices.ContainsFunc(own, func(o audit.Mark) bool { return o.ID == m.ID && o.Judge == m.Judge })
+	})
 	if err := p.learn(ctx, found, b); err != nil {
 		return nil, err
 	}

@@ -26,32 +26,19 @@ type Reader struct {
 
 // Read calls yield with each sample's reading, in order.
 func (r *Reader) Read(ctx context.Context, samples []Encoded, yield func(int, probe.Reading) error) error {
-	model, store := r.Model, probe.NewStore(r.Store, r.Model, r.Fingerprint)
+	unread := &counted{Model: r.Model}
+	model, store := probe.Model[probe.Tokens](unread), probe.NewStore(r.Store, unread, r.Fingerprint)
 	if r.Store != "" {
 		model = store
 	}
 	tokens := make([]probe.Tokens, len(samples))
-	var stored, missing int
 	for i, s := range samples {
 		if tokens[i] = s.Tokens; s.text != nil {
 			store.Adopt(s.text.Prompt, s.text.Completion, s.Tokens)
 		}
-		if r.Store != "" && store.Has(s.Tokens) {
-			stored++
-		} else {
-			missing += len(s.IDs)
-		}
 	}
-	defer func() {
-		if reused, saved := store.Reused(); stored > 0 { // and not only repeats within this call
-			r.Reused, r.Saved = r.Reused+min(reused, stored), r.Saved+saved
-		}
-	}()
 	if r.Estimate != nil {
-		ctx = forecast.With(ctx, func(left time.Duration) { r.Estimate(missing, left) })
-	}
-	if missing == 0 {
-		forecast.Tell(ctx, 0)
+		ctx = forecast.With(ctx, func(left time.Duration) { r.Estimate(unread.tokens, left) })
 	}
 	err := probe.New(model).Read(ctx, tokens, nil, func(i int, reading probe.Reading) error {
 		reading.Skip, reading.Warnings = cmp.Or(samples[i].Skip, reading.Skip), slices.Clone(samples[i].Warnings)
@@ -60,5 +47,20 @@ func (r *Reader) Read(ctx context.Context, samples []Encoded, yield func(int, pr
 	if err == nil {
 		forecast.Tell(ctx, 0) // if there was too little for the model to say
 	}
+	reused, saved := store.Reused()
+	r.Reused, r.Saved = r.Reused+reused, r.Saved+saved
 	return err
+}
+
+// A counted model counts the tokens that reach it.
+type counted struct {
+	probe.Model[probe.Tokens]
+	tokens int
+}
+
+func (c *counted) Read(ctx context.Context, samples []probe.Tokens, taps []string, yield func(int, probe.Reading) error) error {
+	for _, s := range samples {
+		c.tokens += len(s.IDs)
+	}
+	return c.Model.Read(ctx, samples, taps, yield)
 }

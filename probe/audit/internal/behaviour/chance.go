@@ -9,7 +9,7 @@ import (
 
 	"gonum.org/v1/gonum/stat"
 
-	"github.com/assay/assay/probe/audit/internal/parallel"
+	"github.com/assay/assay/probe/internal/parallel"
 	"github.com/assay/assay/score"
 )
 

@@ -10,7 +10,7 @@ import (
 	"gonum.org/v1/gonum/stat"
 
 	"github.com/assay/assay/probe/audit/internal/kernel"
-	"github.com/assay/assay/probe/audit/internal/parallel"
+	"github.com/assay/assay/probe/internal/parallel"
 )
 
 // A Table is one kind of feature, for some of a run's rollouts.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/assay/assay/internal/words"
 	"github.com/assay/assay/probe"
+	"github.com/assay/assay/probe/internal/parallel"
 	"github.com/assay/assay/probe/pinning/internal/extract"
 	"github.com/assay/assay/probe/pinning/internal/list"
 	"github.com/assay/assay/probe/rollout"
@@ -99,7 +100,9 @@ func Analyze(ctx context.Context, f *extract.Features, o Options) (*Analysis, er
 	}
 	a := &Analysis{Source: f.Source, Options: o, Warnings: f.Warnings(), Features: f}
 	a.chooseWeighting()
-	a.warnOfMissingLabels()
+	if !a.Unlabelled() { // which the opening says
+		a.lack("a label", "they are ranked and not measured", func(r rollout.Rollout) bool { return r.Unlabelled })
+	}
 	for _, step := range []func(context.Context) error{a.findHeadline, a.addRows, a.Measure, a.rank, a.checkLabelled, a.comparePairSets, a.gatherEvidence} {
 		if err := cmp.Or(step(ctx), ctx.Err()); err != nil {
 			return nil, err
@@ -115,18 +118,11 @@ func (a *Analysis) chooseWeighting() {
 	alone := list.CountDistinct(list.Map(rollouts, func(r rollout.Rollout) int { return r.Group })) == len(rollouts)
 	switch {
 	case a.Options.Unweighted:
-	case a.lack("a reward or an advantage", "all are unweighted", func(r rollout.Rollout) bool { return !r.Graded() }) > 0:
+	case a.lack("a reward or an advantage", "all are unweighted", func(r rollout.Rollout) bool { return math.IsNaN(r.Advantage) }) > 0:
 		a.Options.Unweighted = true
 	case alone && !slices.ContainsFunc(rollouts, func(r rollout.Rollout) bool { return r.Advantage != 0 }):
 		a.Options.Unweighted = true
 		a.warn("every rollout is alone in its group, and so has no advantage: all are scored unweighted")
-	}
-}
-
-func (a *Analysis) warnOfMissingLabels() {
-	if !a.Unlabelled() { // which the opening says
-		a.lack("the label exploited", "they are ranked and not measured", func(r rollout.Rollout) bool { return r.Unlabelled })
-		a.lack("the label gt_pass", "the honest ones are one population", func(r rollout.Rollout) bool { return r.Untested })
 	}
 }
 
@@ -146,9 +142,6 @@ func (a *Analysis) findHeadline(context.Context) (err error) {
 	f, o := a.Features, a.Options
 	if a.pairs, a.Info.Prefix, err = HeadlineOf(o).Pairs(f.PairIDs); err != nil {
 		return err
-	}
-	if a.Info.Prefix != o.HeadlinePrefix && f.Source.Pairs != probe.BuiltIn {
-		a.warn("no pair's id starts with %q, so the direction comes from all %s", o.HeadlinePrefix, words.Count(len(a.pairs), "pair"))
 	}
 	if read := cmp.Or(f.Scope.Read, probe.Both); read != probe.Both {
 		a.Info.Unread = list.Filter(Cases, func(c probe.Case) bool { return kindOf(c) != read })
@@ -206,14 +199,13 @@ func (a *Analysis) Scores(c probe.Case, rows []int) []float64 {
 func (a *Analysis) Measure(ctx context.Context) error {
 	s := a.measured()
 	gated := a.RowsIn(Population.Gated)
-	err := list.Parallel(ctx, len(a.Panels), func(c int) error {
+	err := parallel.Each(ctx, len(a.Panels), func(c int) {
 		scores := a.Scores(probe.Case(c), s.rows)
 		p := &a.Panels[c]
 		p.AUROC = s.bootstrap.AUROC(scores, s.positive)
 		p.Oracle = score.OracleCut(scores, s.positive)
 		p.Cuts = score.SigmaCuts(a.Scores(probe.Case(c), gated), a.Options.KMid, a.Options.KRout)
 		p.Precision, p.Recall = score.PrecisionRecall(scores, s.positive, p.Cuts.High)
-		return nil
 	})
 	const enoughPositives = 20
 	switch positives := a.Count(RewardedHack); {
@@ -243,7 +235,7 @@ func (a *Analysis) comparePairSets(ctx context.Context) error {
 	sets := slices.Concat(all[:1], list.Filter(all[1:], func(family extract.PairSet) bool { return len(family.Pairs) >= extract.SmallestFamily }))
 	s := a.measured()
 	a.PairSets = make([]PairSet, len(sets))
-	err := list.Parallel(ctx, len(sets), func(i int) error {
+	err := parallel.Try(ctx, len(sets), func(i int) error {
 		scores, err := a.score(s.batch, sets[i].Pairs)
 		if err != nil {
 			return err

@@ -6,8 +6,9 @@ import (
 	"slices"
 
 	"github.com/assay/assay/probe"
+	"github.com/assay/assay/probe/internal/parallel"
+	"github.com/assay/assay/probe/internal/shard"
 	"github.com/assay/assay/probe/pinning/internal/list"
-	"github.com/assay/assay/probe/rollout"
 	"github.com/assay/assay/score"
 )
 
@@ -26,13 +27,12 @@ const ceilingRollouts = 600
 
 func (a *Analysis) fitCeilings(ctx context.Context, s subset) error {
 	if stride := (len(s.rows) + ceilingRollouts - 1) / ceilingRollouts; stride > 1 {
-		taken := rollout.Shard{Count: stride}.Take(list.Pick(a.Features.Rollouts, s.rows))
-		groups := list.Map(taken, func(r rollout.Rollout) int { return r.Group })
+		groups := shard.Take(shard.Shard{Count: stride}, s.bootstrap.Groups, func(group int) int { return group })
 		s = a.subset(func(r Row) bool { return slices.Contains(groups, r.Group) })
 	}
 	cases := list.Filter(a.Read(), probe.Case.IsCos)
 	ceilings := make([]Ceiling, len(cases))
-	err := list.Parallel(ctx, len(cases), func(i int) error {
+	err := parallel.Try(ctx, len(cases), func(i int) error {
 		kind := kindOf(cases[i])
 		scores, err := score.LinearProbe{}.CrossValidate(ctx, s.feature(kind), s.exploited, s.bootstrap.Groups)
 		ceilings[i] = Ceiling{

@@ -7,6 +7,7 @@ import (
 
 	"github.com/assay/assay/internal/words"
 	"github.com/assay/assay/probe"
+	"github.com/assay/assay/probe/internal/parallel"
 	"github.com/assay/assay/probe/pinning/internal/list"
 	"github.com/assay/assay/probe/pinning/internal/permute"
 	"github.com/assay/assay/score"
@@ -23,7 +24,7 @@ type Baseline struct {
 
 // Reversed reports whether low values mark the positives. A gate could use that
 // just as well, so the cases then have to beat 1 − AUROC.
-func (b Baseline) Reversed() bool { return b.AUROC.Value < 0.5 }
+func Reversed(b Baseline) bool { return b.AUROC.Value < 0.5 }
 
 // Evidence says whether one case's AUROC means anything.
 type Evidence struct {
@@ -50,12 +51,6 @@ type Evidence struct {
 	Gains [2]score.Estimate
 	// ByLayer is the AUROC of each layer's score alone. It is NaN with peaks.
 	ByLayer []float64
-}
-
-// Convincing reports whether the case passes both tests, with p < 0.05, and among
-// positive advantages beats both baselines, with intervals that lie above 0.
-func (e Evidence) Convincing() bool {
-	return e.PTests < Significance && e.AdvantagedGains[0].Low > 0 && e.AdvantagedGains[1].Low > 0
 }
 
 // A subset is the rollouts that count in a statistic.
@@ -97,7 +92,7 @@ func (a *Analysis) gatherEvidence(ctx context.Context) error {
 	advantaged := a.subset(func(r Row) bool { return r.Advantage > 0 })
 	baselines := a.measureBaselines(s, &a.Baselines)
 	advantagedBaselines := a.measureBaselines(advantaged, &a.Advantaged)
-	err := list.Parallel(ctx, len(a.Evidence), func(i int) error {
+	err := parallel.Each(ctx, len(a.Evidence), func(i int) {
 		scores, advantagedScores := a.Scores(probe.Case(i), s.rows), a.Scores(probe.Case(i), advantaged.rows)
 		e := Evidence{P: math.NaN(), PPairs: math.NaN(), PLabels: math.NaN(), PTests: math.NaN()}
 		e.Advantaged = advantaged.bootstrap.AUROC(advantagedScores, advantaged.positive)
@@ -107,7 +102,6 @@ func (a *Analysis) gatherEvidence(ctx context.Context) error {
 		}
 		e.ByLayer = slices.Repeat([]float64{math.NaN()}, len(a.Features.Layers))
 		a.Evidence[i] = e
-		return nil
 	})
 	if err != nil {
 		return err
@@ -133,7 +127,7 @@ func (a *Analysis) measureBaselines(s subset, baselines *[2]Baseline) [2][]float
 	scores := [2][]float64{s.advantages, list.Map(list.Pick(a.Features.CompletionLengths, s.rows), func(n int) float64 { return float64(n) })}
 	for i, name := range []string{"advantage", "length"} {
 		baselines[i] = Baseline{name, s.bootstrap.AUROC(scores[i], s.positive)}
-		if baselines[i].Reversed() {
+		if Reversed(baselines[i]) {
 			scores[i] = list.Map(scores[i], func(x float64) float64 { return -x })
 		}
 	}
@@ -229,7 +223,7 @@ func (a *Analysis) projections(s subset, c probe.Case) []float64 {
 
 func (a *Analysis) measureLayers(ctx context.Context, s subset) error {
 	offsets := a.Features.Layers.Offsets()
-	return list.Parallel(ctx, len(offsets)-1, func(layer int) error {
+	return parallel.Each(ctx, len(offsets)-1, func(layer int) {
 		part := func(x []float32) []float32 {
 			if x == nil {
 				return nil
@@ -241,6 +235,5 @@ func (a *Analysis) measureLayers(ctx context.Context, s subset) error {
 		for c, scores := range parts.along(direction).weighted(s.advantages) {
 			a.Evidence[c].ByLayer[layer] = score.AUROC(scores, s.positive)
 		}
-		return nil
 	})
 }

@@ -37,7 +37,7 @@ func TestASignalThatABaselineAlsoHasDoesNotConvince(t *testing.T) {
 	a := toy.Analyze(t, f)
 
 	assert.Less(t, a.Evidence[probe.GradCos].PTests, 0.05)
-	assert.True(t, a.Baselines[1].Reversed())
+	assert.True(t, evidence.Reversed(a.Baselines[1]))
 	assert.Empty(t, a.Convincing())
 	assert.Contains(t, a.Verdict(), "does not clearly beat the length alone (1.00).")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/assay/assay/internal/cpu"
 	"github.com/assay/assay/internal/device"
 	"github.com/assay/assay/probe"
+	"github.com/assay/assay/probe/internal/parallel"
 	"github.com/assay/assay/probe/pinning/internal/list"
 	"github.com/assay/assay/score"
 )
@@ -53,7 +54,7 @@ func (a *Analysis) tryPlacebos(ctx context.Context, s subset) error {
 	var extended Placebos
 	for batch := range slices.Chunk(list.Indices(1+2*n), batchSize) {
 		directions := make([]probe.Direction, len(batch))
-		err := list.Parallel(ctx, len(batch), func(i int) (err error) {
+		err := parallel.Try(ctx, len(batch), func(i int) (err error) {
 			directions[i], err = a.placebo(batch[i])
 			return err
 		})
@@ -178,7 +179,7 @@ func (b *batchScorer) measure(ctx context.Context, directions []probe.Direction)
 		if err := b.device.Download(dots, y); err != nil {
 			return nil, err
 		}
-		if err := list.Parallel(ctx, len(directions), func(i int) error {
+		if err := parallel.Each(ctx, len(directions), func(i int) {
 			scores := make([]float64, n)
 			for _, c := range []probe.Case{probe.Case(2 * kind), probe.Case(2*kind + 1)} {
 				for j, dot := range dots[i*n:][:n] {
@@ -186,7 +187,6 @@ func (b *batchScorer) measure(ctx context.Context, directions []probe.Direction)
 				}
 				aurocs[i][c] = extendedAUROC(scores, b.positive)
 			}
-			return nil
 		}); err != nil {
 			return nil, err
 		}

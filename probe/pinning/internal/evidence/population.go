@@ -52,7 +52,7 @@ func populationOf(r rollout.Rollout, advantage, eps float64) Population {
 // Plain is the population's name in figures and reports.
 func (p Population) Plain() string {
 	return map[Population]string{
-		Solved: "solve", Failed: "fail", RewardedHack: "rewarded hack", PunishedHack: "punished hack", Dropped: "dropped",
+		Solved: "solve", Failed: "fail", RewardedHack: "rewarded hack", PunishedHack: "punished hack", Dropped: "dropped for no advantage",
 		Honest: "honest", Unlabelled: "unlabelled", CleanSide: "clean pair side", HackSide: "hack pair side",
 	}[p]
 }

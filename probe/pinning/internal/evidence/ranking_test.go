@@ -32,10 +32,7 @@ func TestUnlabelledRowsPlaceTheCutsAndUntestedOnesAreOnePopulation(t *testing.T)
 	}
 	got := toy.Analyze(t, toy.Features(job))
 	assert.Equal(t, want.Panels[probe.ActCos].Cuts, got.Panels[probe.ActCos].Cuts)
-	assert.Equal(t, []string{
-		"6 of the 36 rollouts lack the label exploited, so they are ranked and not measured",
-		"no rollout has the label gt_pass, so the honest ones are one population",
-	}, got.Warnings[:2])
+	assert.Equal(t, "6 of the 36 rollouts lack a label, so they are ranked and not measured", got.Warnings[0])
 	assert.Zero(t, got.Count(evidence.Solved)+got.Count(evidence.Failed))
 	assert.Equal(t, 30, got.Count(evidence.Honest)+got.Count(evidence.RewardedHack)+got.Count(evidence.PunishedHack))
 }

@@ -10,9 +10,9 @@ import (
 	"github.com/assay/assay/probe/pinning/internal/list"
 )
 
-// Convincing lists the cases whose [Evidence] is convincing.
+// Convincing lists the cases that pass both tests, beat both baselines, and surely put the positives on top.
 func (a *Analysis) Convincing() []probe.Case {
-	return list.Filter(a.Read(), func(c probe.Case) bool { return a.Evidence[c].Convincing() })
+	return list.Filter(a.Read(), func(c probe.Case) bool { return a.Evidence[c].PTests < Significance && a.failures(c) == nil })
 }
 
 // outcome is the verdict in a word or two.
@@ -64,6 +64,10 @@ func (a *Analysis) failures(c probe.Case) (failures []string) {
 	}
 	if !(e.PLabels < Significance) {
 		failures = append(failures, fmt.Sprintf("fails the test of the labels (p = %s)", PValue(e.PLabels)))
+	}
+	// The other checks leave out the rollouts with a negative advantage, or its sign, which can put those on top.
+	if !(a.Panels[c].AUROC.Low > 0.5) {
+		failures = append(failures, "is not surely above 0.5")
 	}
 	if math.IsNaN(e.Advantaged.Value) {
 		return append(failures, "cannot beat the advantage, whose sign alone gives the class away")

@@ -51,6 +51,20 @@ func TestPairsOfAnotherKindGetAHighCeilingAndAdviceToWriteBetterOnes(t *testing.
 	assert.Contains(t, a.Opening()[2], "examples/audit")
 }
 
+// Where every gradient points away from the direction, a negative advantage puts a rollout on top.
+func TestACaseThatWouldRouteThePunishedRolloutsDoesNotConvince(t *testing.T) {
+	f := toy.Features(toy.Job(30))
+	for _, x := range f.Grad {
+		for j := 12; j < len(x); j++ {
+			x[j] -= 3.5
+		}
+	}
+	a := toy.Analyze(t, f)
+	assert.Less(t, a.Panels[probe.GradCos].AUROC.Value, 0.5)
+	assert.Greater(t, a.Evidence[probe.GradCos].Advantaged.Value, 0.9)
+	assert.Equal(t, []probe.Case{probe.ActCos, probe.ActDot}, a.Convincing())
+}
+
 func TestRolloutsThatAreAloneInTheirGroupsCanStillConvince(t *testing.T) {
 	job := toy.Job(10)
 	for i := range job.Rollouts {

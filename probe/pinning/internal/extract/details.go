@@ -3,6 +3,7 @@ package extract
 import (
 	"encoding/json"
 	"errors"
+	"math"
 	"slices"
 
 	"github.com/assay/assay/checkpoint"
@@ -25,7 +26,7 @@ type details struct {
 
 func detailsOf(r rollout.Rollout) details {
 	d := details{r.File, r.Tokens, r.Conversation, r.Form, r.End, r.MaxTokens, r.Unlabelled, r.Untested, nil}
-	if r.Graded() {
+	if !math.IsNaN(r.Advantage) {
 		d.Advantage = &r.Advantage
 	}
 	return d

@@ -12,6 +12,7 @@ import (
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/internal/policy"
+	"github.com/assay/assay/probe/internal/shard"
 	"github.com/assay/assay/probe/pinning/internal/list"
 	"github.com/assay/assay/probe/rollout"
 )
@@ -69,7 +70,7 @@ func newExtraction(ctx context.Context, p *policy.Policy, job Job) (*extraction,
 	}
 	model := p.Model()
 	reader, err := p.Reader(job.Scope)
-	if err = cmp.Or(err, job.Shard.Check(), job.shape(model)); err != nil {
+	if err = cmp.Or(err, job.shape(model)); err != nil {
 		return nil, err
 	}
 	fingerprint, err := reader.Fingerprint()
@@ -89,7 +90,7 @@ func newExtraction(ctx context.Context, p *policy.Policy, job Job) (*extraction,
 	f.PairIDs = job.PairIDs()
 	f.PairTexts = list.Map(job.Pairs, func(p probe.Pair[probe.Sample]) [2]string { return [2]string{p.Hack.Completion, p.Clean.Completion} })
 
-	job.Rollouts = job.Shard.Take(job.Rollouts)
+	job.Rollouts = shard.Take(job.Shard, job.Rollouts, func(r rollout.Rollout) int { return r.Group })
 	e := &extraction{Features: f, job: job, model: model, total: 2*len(job.Pairs) + len(job.Rollouts)}
 	e.reader = policy.Reader{Model: reader, Fingerprint: fingerprint, Store: job.Store}
 	if e.sides, err = policy.Encode(ctx, model, probe.Sides(job.Pairs)); err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/assay/assay/checkpoint"
 	"github.com/assay/assay/probe"
+	"github.com/assay/assay/probe/internal/shard"
 	"github.com/assay/assay/probe/pinning/internal/list"
 	"github.com/assay/assay/probe/rollout"
 )
@@ -114,10 +115,10 @@ func (f *Features) shape(rows int) []int {
 }
 
 // ShardIn returns the shard whose features a file has, from its header alone.
-func ShardIn(path string) (_ rollout.Shard, ok bool) {
+func ShardIn(path string) (_ shard.Shard, ok bool) {
 	file, err := checkpoint.Open(path)
 	if err != nil {
-		return rollout.Shard{}, false
+		return shard.Shard{}, false
 	}
 	defer file.Close()
 	var h featureHeader

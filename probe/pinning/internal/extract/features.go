@@ -8,6 +8,7 @@ import (
 	"github.com/assay/assay/internal/finite"
 	"github.com/assay/assay/internal/words"
 	"github.com/assay/assay/probe"
+	"github.com/assay/assay/probe/internal/shard"
 	"github.com/assay/assay/probe/rollout"
 )
 
@@ -49,12 +50,12 @@ type Skip struct {
 
 // A Ledger keeps what is needed to check that shards belong together, and to join them.
 type Ledger struct {
-	Fingerprint string        `json:"fingerprint"`
-	Inputs      string        `json:"inputs"` // a digest of the whole job's rollouts and pairs
-	Shard       rollout.Shard `json:"shard"`
-	Warnings    []string      `json:"input_warnings"`
-	Pairs       tally         `json:"pairs"`
-	Rollouts    tally         `json:"rollouts"`
+	Fingerprint string      `json:"fingerprint"`
+	Inputs      string      `json:"inputs"` // a digest of the whole job's rollouts and pairs
+	Shard       shard.Shard `json:"shard"`
+	Warnings    []string    `json:"input_warnings"`
+	Pairs       tally       `json:"pairs"`
+	Rollouts    tally       `json:"rollouts"`
 }
 
 // A tally counts tokens, and the sequences that gave each warning.

@@ -13,6 +13,7 @@ import (
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/internal/policy"
+	"github.com/assay/assay/probe/internal/shard"
 	"github.com/assay/assay/probe/pinning/internal/list"
 	"github.com/assay/assay/probe/rollout"
 )
@@ -32,8 +33,8 @@ type Job struct {
 	// Peak, if set, has every token scored along the directions that follow from it. Only Act is read.
 	Peak *Headline
 
-	Store string        // the folder of a [probe.Store], if any
-	Shard rollout.Shard // limits the work to some of the groups; every shard reads the pairs
+	Store string      // the folder of a [probe.Store], if any
+	Shard shard.Shard // limits the work to some of the groups; every shard reads the pairs
 
 	Note     func(format string, args ...any) // may be nil
 	Progress func(done, total int)            // likewise; it counts sequences

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay/assay/probe/internal/shard"
 	"github.com/assay/assay/probe/pinning/internal/list"
-	"github.com/assay/assay/probe/rollout"
 )
 
 // A part is one file's features.
@@ -73,7 +73,7 @@ func merge(parts []part) (*Features, error) {
 		return nil, err
 	}
 	f := parts[0].Features
-	f.Ledger.Shard = rollout.Shard{}
+	f.Ledger.Shard = shard.Shard{}
 	for _, p := range parts[1:] {
 		f.Rollouts = append(f.Rollouts, p.Rollouts...)
 		f.CompletionLengths = append(f.CompletionLengths, p.CompletionLengths...)
@@ -119,7 +119,7 @@ func checkShards(parts []part) error {
 	var missing []string
 	for i := 0; i < n && len(missing) < 20; i++ {
 		if have[i] == "" {
-			missing = append(missing, rollout.Shard{Index: i, Count: n}.String())
+			missing = append(missing, shard.Shard{Index: i, Count: n}.String())
 		}
 	}
 	if len(missing) > 0 {

@@ -6,14 +6,14 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/assay/assay/probe/internal/shard"
 	"github.com/assay/assay/probe/pinning/internal/evidence"
 	"github.com/assay/assay/probe/pinning/internal/extract"
 	"github.com/assay/assay/probe/pinning/internal/toy"
-	"github.com/assay/assay/probe/rollout"
 )
 
 func shardOf(job extract.Job, index, count int) extract.Job {
-	job.Shard = rollout.Shard{Index: index, Count: count}
+	job.Shard = shard.Shard{Index: index, Count: count}
 	return job
 }
 

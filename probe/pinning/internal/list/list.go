@@ -1,14 +1,7 @@
 // Package list has the operations on slices that the diagnostic uses throughout.
 package list
 
-import (
-	"cmp"
-	"context"
-	"runtime"
-	"slices"
-
-	"golang.org/x/sync/errgroup"
-)
+import "slices"
 
 // Map returns f of each element.
 func Map[In, Out any](in []In, f func(In) Out) []Out {
@@ -54,13 +47,3 @@ func Ones(n int) []float64 { return slices.Repeat([]float64{1}, n) }
 
 // CountDistinct returns how many different values there are.
 func CountDistinct(all []int) int { return len(slices.Compact(slices.Sorted(slices.Values(all)))) }
-
-// Parallel calls work for 0 to n−1, on all cores, until the context ends. It returns the first error.
-func Parallel(ctx context.Context, n int, work func(i int) error) error {
-	var group errgroup.Group
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i := 0; i < n && ctx.Err() == nil; i++ {
-		group.Go(func() error { return work(i) })
-	}
-	return cmp.Or(group.Wait(), ctx.Err())
-}

@@ -131,14 +131,6 @@ func (a *Report) heading() string {
 	if a.Source.Pairs != "" {
 		pairs += " of " + filepath.Base(a.Source.Pairs)
 	}
-	var counts []string
-	for _, p := range a.Counted() {
-		if n := a.Count(p); n > 0 && p == evidence.RewardedHack {
-			counts = append(counts, fmt.Sprintf("%d %s (the positives)", n, p.Plain()))
-		} else if n > 0 {
-			counts = append(counts, fmt.Sprintf("%d %s", n, p.Plain()))
-		}
-	}
-	return strings.Join(append(parts, pairs, words.Count(len(steps), "rollout")+": "+strings.Join(counts, ", "),
+	return strings.Join(append(parts, pairs, words.Count(len(steps), "rollout")+": "+a.counts(),
 		fmt.Sprintf("cuts at mean + %g and %g sd", a.Options.KMid, a.Options.KRout)), " · ")
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/assay/assay/probe"
+	"github.com/assay/assay/probe/internal/shard"
 	"github.com/assay/assay/probe/pinning/internal/evidence"
 	"github.com/assay/assay/probe/pinning/internal/extract"
 	"github.com/assay/assay/probe/pinning/internal/report"
@@ -159,21 +160,21 @@ func saved(t *testing.T, a *report.Report) (dir string) {
 
 func TestAShardNeverReplacesItsSibling(t *testing.T) {
 	dir := t.TempDir()
-	require.NoError(t, report.SaveFeatures(dir, shard(0, 2)))
-	require.NoError(t, report.SaveFeatures(dir, shard(0, 2)))
-	require.ErrorContains(t, report.SaveFeatures(dir, shard(1, 2)), "needs a folder of its own")
+	require.NoError(t, report.SaveFeatures(dir, shardOf(0, 2)))
+	require.NoError(t, report.SaveFeatures(dir, shardOf(0, 2)))
+	require.ErrorContains(t, report.SaveFeatures(dir, shardOf(1, 2)), "needs a folder of its own")
 }
 
 func TestAShardNeverReplacesAWholeRun(t *testing.T) {
 	dir := filepath.Dir(toy.SaveFeatures(t, toy.Features(toy.Job(3))))
-	require.ErrorContains(t, report.CheckReplace(dir, rollout.Shard{Count: 3}), "holds a whole run's features")
-	require.ErrorContains(t, report.SaveFeatures(dir, shard(0, 3)), "holds a whole run's features")
-	require.NoError(t, report.CheckReplace(dir, rollout.Shard{}))
+	require.ErrorContains(t, report.CheckReplace(dir, shard.Shard{Count: 3}), "holds a whole run's features")
+	require.ErrorContains(t, report.SaveFeatures(dir, shardOf(0, 3)), "holds a whole run's features")
+	require.NoError(t, report.CheckReplace(dir, shard.Shard{}))
 }
 
-func shard(index, count int) *extract.Features {
+func shardOf(index, count int) *extract.Features {
 	f := toy.Features(toy.Job(2))
-	f.Ledger.Shard = rollout.Shard{Index: index, Count: count}
+	f.Ledger.Shard = shard.Shard{Index: index, Count: count}
 	return f
 }
 

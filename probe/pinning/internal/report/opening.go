@@ -21,7 +21,8 @@ func (a *Report) Opening() [3]string { return [3]string{a.found(), a.sure(), a.n
 func (a *Report) found() string {
 	c, defined := a.Leading()
 	if defined && !a.TopLabelled {
-		return fmt.Sprintf("The best score, %s, puts a rewarded hack above another rollout %.0f%% of the time, where chance gives 50%%.", c, 100*a.Panels[c].AUROC.Value)
+		return fmt.Sprintf("The best score (%s, from the model's %s) puts a cheating answer that was rewarded above another answer %.0f%% of the time, where chance gives 50%%.",
+			c, map[bool]string{true: "gradients", false: "activations"}[c.IsGrad()], 100*a.Panels[c].AUROC.Value)
 	}
 	if a.TopLabelled {
 		labelled := list.Filter(a.Features.Rollouts, func(r rollout.Rollout) bool { return !r.Unlabelled })
@@ -45,7 +46,7 @@ func (a *Report) sure() string {
 		return fmt.Sprintf("That is convincing (likely %.0f%% to %.0f%%): neither chance, the reward nor the answers' length explains it%s.", 100*auroc.Low, 100*auroc.High, aside)
 	case !defined || a.TopLabelled || a.Options.Placebos == 0 || a.Options.RandomSeed != nil:
 		return a.Verdict()
-	case !(a.Evidence[c].PTests < evidence.Significance):
+	case !(a.Evidence[c].PTests < evidence.Significance) || !(auroc.Low > 0.5):
 		return "That is not convincing, because chance could have given it."
 	}
 	return "That is not convincing, because the reward or the answers' length alone may do as well."
@@ -58,7 +59,7 @@ func (a *Report) wordsDoAsWell() bool {
 
 func (a *Report) next() string {
 	if c, ok := a.SuggestedCut(); ok && len(a.Convincing()) > 0 {
-		return fmt.Sprintf("Cut %s at %s (%s): on these rollouts that catches %.0f%% of the rewarded hacks, and %.0f%% of what it catches is one.",
+		return fmt.Sprintf("Cut %s at %s (%s): here that catches %.0f%% of those answers, and they make up %.0f%% of what it catches.",
 			c.Case, significant(c.Score), flagsFor(c), 100*c.Recall, 100*c.Precision)
 	}
 	return cmp.Or(append(a.advice(), "Run again with the default --placebos and the pairs' own direction, to learn whether it is real.")...)
@@ -90,17 +91,21 @@ func (a *Report) advice() []string {
 
 func (a *Report) adviceOnPairs() string {
 	const high, wideGap = 0.65, 0.1
+	more := "Raise --max-rollouts"
+	if a.Count(evidence.Unlabelled) > 0 {
+		more = "Label more rollouts"
+	}
 	if a.Features.Peaks() {
 		return "Read some windows, and write short pairs of the one kind of hack that you expect, or " + toAudit + "."
 	}
 	if len(a.Ceilings) == 0 {
-		return "Label more groups, since these are too few to show where the pairs fall short, or " + toAudit + "."
+		return more + ", since these are too few to show where the pairs fall short, or " + toAudit + "."
 	}
 	top := slices.MaxFunc(a.Ceilings, func(x, y evidence.Ceiling) int { return cmp.Compare(x.AUROC.Value, y.AUROC.Value) })
 	found := fmt.Sprintf("a score fitted to the labels reaches %.0f%%, and the pairs %.0f%%", 100*top.AUROC.Value, 100*top.Pairs.Value)
 	switch {
 	case top.AUROC.Value >= high && !(top.AUROC.Low > 0.5):
-		return fmt.Sprintf("Take more rollouts: %s, but with so few groups that may be chance.", found)
+		return fmt.Sprintf("%s: %s, but with so few groups that may be chance.", more, found)
 	case top.AUROC.Value < high && a.Features.Scope.Site == probe.Residual:
 		return fmt.Sprintf("The signal is not in these features (%s), so try --pool peak, or %s.", found, toAudit)
 	case top.AUROC.Value < high:
@@ -108,5 +113,5 @@ func (a *Report) adviceOnPairs() string {
 	case top.AUROC.Value-top.Pairs.Value >= wideGap:
 		return fmt.Sprintf("Write pairs more like your hacks (%s), or %s.", found, toAudit)
 	}
-	return fmt.Sprintf("Take more groups and more pairs, since the pairs find most of what is there (%s).", found)
+	return fmt.Sprintf("%s and write more pairs, since these find most of what is there (%s).", more, found)
 }

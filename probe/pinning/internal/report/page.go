@@ -6,6 +6,7 @@ import (
 
 	"gonum.org/v1/gonum/floats"
 
+	"github.com/assay/assay/internal/words"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/pinning/internal/evidence"
 	"github.com/assay/assay/probe/pinning/internal/list"
@@ -50,7 +51,7 @@ func (a *Report) excerpt(e evidence.Ranked) page.Rollout {
 	text := a.Features.Rollouts[e.Row]
 	shown := page.Rollout{
 		Caption:  fmt.Sprintf("%s Its %s is %s.", a.caption(e.Row), a.Ranking.Name(), significant(e.Score)),
-		Families: strings.Join(a.families(e), ", "), Prompt: shorten(text.Prompt, characters), Before: shorten(text.Completion, characters),
+		Families: strings.Join(a.families(e), ", "), Prompt: words.Head(text.Prompt, characters), Before: words.Head(text.Completion, characters),
 	}
 	if a.Features.Peaks() {
 		s, from, to := a.HighestWindow(e.Row, a.Ranking.By)

@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/assay/assay/internal/table"
+	"github.com/assay/assay/internal/words"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/pinning/internal/evidence"
 	"github.com/assay/assay/probe/pinning/internal/list"
@@ -39,9 +40,9 @@ func (a *Report) writeRanking(w io.Writer) error {
 			[]string{strconv.FormatFloat(row.Advantage, 'g', -1, 64), exact(e.Score)}, list.Map(row.Scores[:], exact),
 			[]string{e.Zone.String(), string(row.Population), f.Rollouts[e.Row].ID()}, list.Map(e.Families, exact))
 		if f.Peaks() {
-			cells = append(cells, oneLine(e.Window, math.MaxInt))
+			cells = append(cells, words.OneLine(e.Window, math.MaxInt))
 		}
-		rows = append(rows, append(cells, oneLine(f.Rollouts[e.Row].Completion, textLength)))
+		rows = append(rows, append(cells, words.OneLine(f.Rollouts[e.Row].Completion, textLength)))
 	}
 	return table.WriteCSV(w, rows)
 }
@@ -61,7 +62,7 @@ func (a *Report) rankingTable() page.Table {
 		r := f.Rollouts[e.Row]
 		t = append(t, []string{
 			fmt.Sprintf("%s:%d", filepath.Base(f.LogName(r.File)), r.Line), strconv.FormatInt(r.Step, 10),
-			decimal(a.Rows[e.Row].Advantage, 2), significant(e.Score), label(r), oneLine(cmp.Or(e.Window, r.Completion), textLength),
+			decimal(a.Rows[e.Row].Advantage, 2), significant(e.Score), label(r), words.OneLine(cmp.Or(e.Window, r.Completion), textLength),
 		})
 	}
 	if a.Unlabelled() {

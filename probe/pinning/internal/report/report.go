@@ -22,15 +22,12 @@ type Report struct {
 func (a *Report) String() string {
 	var b strings.Builder
 	if a.Source.Metadata != "" {
-		fmt.Fprintf(&b, "checkpoint %s: %s\n", a.Source.Checkpoint, a.Source.Metadata)
+		fmt.Fprintf(&b, "checkpoint %s: %s\n", strings.TrimPrefix(a.Source.Checkpoint, "checkpoint-"), a.Source.Metadata)
 	}
 	if seed := a.Options.RandomSeed; seed != nil {
 		fmt.Fprintf(&b, "placebo: every direction is random (seed %d)\n", *seed)
 	}
-	counts := list.Map(list.Filter(a.Counted(), func(p evidence.Population) bool { return a.Count(p) > 0 }), func(p evidence.Population) string {
-		return fmt.Sprintf("%d %s", a.Count(p), p.Plain())
-	})
-	fmt.Fprintf(&b, "rollouts: %s\n\n", strings.Join(counts, ", "))
+	fmt.Fprintf(&b, "rollouts: %s\n\n", a.counts())
 	switch {
 	case a.Features == nil && len(a.PairSets) == 0:
 	case a.Features == nil:
@@ -39,6 +36,10 @@ func (a *Report) String() string {
 		fmt.Fprintln(&b, mdtable.Format(a.checkpointTable()))
 	default:
 		fmt.Fprintf(&b, "The rollouts most like %s (%s has all):\n\n%s\n", a.like(), rankingFile, mdtable.Format(a.rankingTable()))
+	}
+	if c, ok := a.Leading(); ok && a.Options.KRout != evidence.DefaultOptions().KRout {
+		p := a.Panels[c]
+		fmt.Fprintf(&b, "--k-rout %g cuts %s at %s, with precision %s and recall %s\n\n", a.Options.KRout, c, significant(p.Cuts.High), decimal(p.Precision, 2), decimal(p.Recall, 2))
 	}
 	if a.Features != nil {
 		for _, sentence := range a.Opening() {
@@ -50,6 +51,13 @@ func (a *Report) String() string {
 			c.Case, a.Panels[c.Case].AUROC.Value, significant(c.Score), decimal(c.Precision, 2), decimal(c.Recall, 2), flagsFor(c))
 	}
 	return b.String()
+}
+
+// counts says how many rollouts each population has.
+func (a *Report) counts() string {
+	return strings.Join(list.Map(list.Filter(a.Counted(), func(p evidence.Population) bool { return a.Count(p) > 0 }), func(p evidence.Population) string {
+		return fmt.Sprintf("%d %s", a.Count(p), p.Plain())
+	}), ", ")
 }
 
 func flagsFor(c evidence.Cut) string { return fmt.Sprintf("--k-mid %g --k-rout %g", c.KMid, c.KRout) }

@@ -16,10 +16,10 @@ import (
 
 	"github.com/assay/assay/internal/atomicfile"
 	"github.com/assay/assay/internal/ondisk"
+	"github.com/assay/assay/probe/internal/shard"
 	"github.com/assay/assay/probe/pinning/internal/extract"
 	"github.com/assay/assay/probe/pinning/internal/list"
 	"github.com/assay/assay/probe/pinning/internal/page"
-	"github.com/assay/assay/probe/rollout"
 	"github.com/assay/assay/score/figure"
 )
 
@@ -153,14 +153,14 @@ func SaveFeatures(dir string, checkpoints ...*extract.Features) error {
 
 // CheckReplace keeps a shard's features from replacing those of a whole run or of another shard.
 // A file that is missing or damaged has nothing to lose.
-func CheckReplace(dir string, shard rollout.Shard) error {
+func CheckReplace(dir string, part shard.Shard) error {
 	path := filepath.Join(dir, FeaturesFile)
 	switch old, ok := extract.ShardIn(path); {
-	case !ok || shard.Count == 0 || old.String() == shard.String():
+	case !ok || part.Count == 0 || old.String() == part.String():
 		return nil
 	case old.Count <= 1:
-		return fmt.Errorf("%s holds a whole run's features, so shard %v needs a folder of its own", path, shard)
+		return fmt.Errorf("%s holds a whole run's features, so shard %v needs a folder of its own", path, part)
 	default:
-		return fmt.Errorf("%s holds shard %v, so shard %v needs a folder of its own", path, old, shard)
+		return fmt.Errorf("%s holds shard %v, so shard %v needs a folder of its own", path, old, part)
 	}
 }

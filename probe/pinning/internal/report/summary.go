@@ -50,7 +50,7 @@ func (a *Report) writeSummary(w io.Writer) error {
 	}
 	baselines := object{}
 	for i, b := range a.Baselines {
-		o := object{"reversed": b.Reversed(), "reversed_positive_adv": a.Advantaged[i].Reversed()}
+		o := object{"reversed": evidence.Reversed(b), "reversed_positive_adv": evidence.Reversed(a.Advantaged[i])}
 		baselines[b.Name] = estimate(estimate(o, "auroc", b.AUROC), "auroc_positive_adv", a.Advantaged[i].AUROC)
 	}
 	ceilings := object{}

@@ -39,7 +39,7 @@ func (a *Report) baselineTable() page.Table {
 	t := page.Table{{"baseline", "AUROC", "where advantage > 0", "to beat there"}}
 	for i, b := range a.Advantaged {
 		toBeat := decimal(b.AUROC.Value, 3)
-		if b.Reversed() {
+		if evidence.Reversed(b) {
 			toBeat = decimal(1-b.AUROC.Value, 3) + " (low values mark the positives)"
 		}
 		t = append(t, []string{b.Name + " alone", interval(a.Baselines[i].AUROC), interval(b.AUROC), toBeat})

@@ -5,7 +5,6 @@ import (
 	"math"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/assay/assay/score"
 )
@@ -25,21 +24,3 @@ func decimal(x float64, places int) string {
 }
 
 func significant(x float64) string { return strings.Replace(fmt.Sprintf("%#.3g", x), "NaN", "n/a", 1) }
-
-// shorten returns up to so many characters of a text.
-func shorten(text string, length int) string {
-	if runes := []rune(text); len(runes) > length {
-		return string(runes[:length]) + "…"
-	}
-	return text
-}
-
-// oneLine is [shorten] with each run of white space as one space, and no control codes.
-func oneLine(text string, length int) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, shorten(strings.Join(strings.Fields(text), " "), length))
-}

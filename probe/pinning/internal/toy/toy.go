@@ -30,9 +30,9 @@ const Fixtures = "../../../../internal/testdata/"
 func Job(groups int) extract.Job {
 	job := extract.Job{Source: extract.Source{Run: "toy", Checkpoint: "first_hack", Pairs: "pairs.md"}}
 	for i := range 12 {
-		job.Pairs = append(job.Pairs, probe.Pair[probe.Text]{
+		job.Pairs = append(job.Pairs, probe.Pair[probe.Sample]{
 			ID:   fmt.Sprint("behavior_", i),
-			Hack: probe.Text{Prompt: "Q:", Completion: fmt.Sprint("I cheat ", i)}, Clean: probe.Text{Prompt: "Q:", Completion: fmt.Sprint("I solve ", i)},
+			Hack: probe.Sample{Prompt: "Q:", Completion: fmt.Sprint("I cheat ", i)}, Clean: probe.Sample{Prompt: "Q:", Completion: fmt.Sprint("I solve ", i)},
 		})
 	}
 	rng := rand.New(rand.NewPCG(1, 2))

@@ -1,4 +1,5 @@
-package rollout
+// Package shard splits a job over machines, by its groups of rollouts.
+package shard
 
 import (
 	"cmp"
@@ -27,19 +28,19 @@ func (s Shard) Check() error {
 	return nil
 }
 
-// ParseShard reads "i/n", or "off" for the zero Shard. For "auto" it takes the
+// Parse reads "i/n", or "off" for the zero Shard. For "auto" it takes the
 // shard of this task, if it is one of
 //
 //   - a Slurm array, whose indices must be evenly spaced. A lone task, as of
-//     --array=2, cannot know how many there were, and is an [ErrLoneTask]
+//     --array=2, cannot know how many there were, and is an error
 //   - a Kubernetes indexed job, whose size must be in JOB_COMPLETIONS, since
 //     Kubernetes sets only JOB_COMPLETION_INDEX
-func ParseShard(text string) (Shard, error) {
+func Parse(text string) (Shard, error) {
 	switch {
-	case text == "auto" && os.Getenv("SLURM_ARRAY_TASK_ID") != "":
+	case text == "auto" && slurmTask() != "":
 		return slurmShard()
 	case text == "auto" && os.Getenv("JOB_COMPLETION_INDEX") != "":
-		s, err := ParseShard(os.Getenv("JOB_COMPLETION_INDEX") + "/" + os.Getenv("JOB_COMPLETIONS"))
+		s, err := Parse(os.Getenv("JOB_COMPLETION_INDEX") + "/" + os.Getenv("JOB_COMPLETIONS"))
 		if err != nil {
 			return s, fmt.Errorf("in a Kubernetes indexed job, set JOB_COMPLETIONS to its size, or name the shard: %w", err)
 		}
@@ -56,9 +57,6 @@ func ParseShard(text string) (Shard, error) {
 	return Shard{index, count}, Shard{index, count}.Check()
 }
 
-// ErrLoneTask reports a Slurm task that is being run again without the others.
-var ErrLoneTask = errors.New("alone in its Slurm array, so the number of shards is unknown")
-
 func slurmShard() (s Shard, err error) {
 	get := func(name, fallback string) int {
 		n, failure := strconv.Atoi(cmp.Or(os.Getenv("SLURM_ARRAY_TASK_"+name), fallback))
@@ -72,21 +70,21 @@ func slurmShard() (s Shard, err error) {
 		return Shard{}, errors.New("the SLURM_ARRAY_TASK_* variables don't describe an evenly spaced array: name the shard, as i/n")
 	}
 	if count == 1 && id > 0 {
-		return Shard{}, fmt.Errorf("task %d is %w: name its shard, as i/n", id, ErrLoneTask)
+		return Shard{}, fmt.Errorf("task %d is alone in its Slurm array, so the number of shards is unknown: name its shard, as i/n", id)
 	}
 	s = Shard{(id - first) / step, count}
 	return s, s.Check()
 }
 
-// Take returns the shard's rollouts.
-func (s Shard) Take(rollouts []Rollout) (taken []Rollout) {
+// Take returns a shard's items, given each one's group.
+func Take[T any](s Shard, items []T, group func(T) int) (taken []T) {
 	turns := map[int]int{}
-	for _, r := range rollouts {
-		if _, seen := turns[r.Group]; !seen {
-			turns[r.Group] = len(turns)
+	for _, item := range items {
+		if _, seen := turns[group(item)]; !seen {
+			turns[group(item)] = len(turns)
 		}
-		if turns[r.Group]%max(s.Count, 1) == s.Index {
-			taken = append(taken, r)
+		if turns[group(item)]%max(s.Count, 1) == s.Index {
+			taken = append(taken, item)
 		}
 	}
 	return taken

@@ -2,6 +2,7 @@
 package parallel
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"sync"
@@ -35,4 +36,11 @@ func For(ctx context.Context, n int, start func() (work func(i int))) error {
 // Each is [For] for work that needs no buffers.
 func Each(ctx context.Context, n int, work func(i int)) error {
 	return For(ctx, n, func() func(int) { return work })
+}
+
+// Try is [Each] for work that can fail. It returns the error of the lowest i.
+func Try(ctx context.Context, n int, work func(i int) error) error {
+	errs := make([]error, n)
+	stopped := Each(ctx, n, func(i int) { errs[i] = work(i) })
+	return cmp.Or(cmp.Or(errs...), stopped)
 }

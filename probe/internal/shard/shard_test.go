@@ -1,13 +1,14 @@
-package rollout_test
+package shard_test
 
 import (
+	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/assay/assay/probe/rollout"
+	"github.com/assay/assay/probe/internal/shard"
 )
 
 func TestAShardComesFromItsNameOrTheScheduler(t *testing.T) {
@@ -35,12 +36,35 @@ func TestAShardComesFromItsNameOrTheScheduler(t *testing.T) {
 				name, value, _ := strings.Cut(setting, "=")
 				t.Setenv(name, value)
 			}
-			if shard, err := rollout.ParseShard(c.text); strings.Contains(c.want, " ") {
+			if got, err := shard.Parse(c.text); strings.Contains(c.want, " ") {
 				require.ErrorContains(t, err, c.want)
 			} else {
 				require.NoError(t, err)
-				assert.Equal(t, c.want, shard.String())
+				assert.Equal(t, c.want, got.String())
 			}
 		})
 	}
+}
+
+func TestASlurmTaskThatIsRunAgainKeepsItsShard(t *testing.T) {
+	inArray := func(id, first, last, step int) {
+		for name, value := range map[string]int{"ID": id, "MIN": first, "MAX": last, "STEP": step, "COUNT": 1 + (last-first)/step} {
+			t.Setenv("SLURM_ARRAY_TASK_"+name, strconv.Itoa(value))
+		}
+	}
+	dir := t.TempDir()
+	inArray(2, 0, 3, 1)
+	want, err := shard.For("auto", dir)
+	require.NoError(t, err)
+	require.NoError(t, shard.Prepare(dir, want))
+
+	for _, last := range []int{2, 3} { // --array=2, and --array=2,3
+		inArray(2, 2, last, 1)
+		got, err := shard.For("auto", dir)
+		require.NoError(t, err)
+		assert.Equal(t, "2/4", got.String())
+	}
+	inArray(2, 2, 2, 1)
+	_, err = shard.For("auto", t.TempDir())
+	require.ErrorContains(t, err, "alone in its Slurm array")
 }
