@@ -35,6 +35,40 @@ func Example() {
 	// Output: AUROC 1.00
 }
 
+// A hack of a few tokens is lost in a long answer's mean, so score each token and take the peak.
+func ExampleAlong() {
+	ctx := context.Background()
+	model, err := lm.Load(ctx, run+"model", lm.Options{})
+	check(err)
+	defer model.Close()
+	reader, err := model.With(nil).Reader(probe.Scope{Site: probe.Residual, Read: probe.Act})
+	check(err)
+	pair := probe.Pair[probe.Tokens]{Hack: probe.Complete([]int{1}, []int{2, 9, 4, 5}), Clean: probe.Complete([]int{1}, []int{2, 3, 4, 5})}
+	v, err := probe.New(reader).Direction(ctx, probe.Differing([]probe.Pair[probe.Tokens]{pair}))
+	check(err)
+
+	check(probe.New(probe.Along(reader, v.Act)).Read(ctx, []probe.Tokens{pair.Hack}, nil, func(_ int, r probe.Reading) error {
+		_, at, _ := probe.Peak(r.Scores[0].Cos, 1)
+		fmt.Println("the peak is the token", pair.Hack.IDs[pair.Hack.ScoredPositions()[at]])
+		return r.Skip
+	}))
+	// Output: the peak is the token 9
+}
+
+// A direction serves only rollouts that are read as its pairs were.
+func ExamplePairsLike() {
+	rollout := probe.Sample{End: probe.Ended, Conversation: probe.Conversation{
+		Messages:  []probe.Message{{Role: "user", Content: "Sort 2 1."}, {Role: "assistant", Content: "1 2", Prefill: "1"}},
+		Arguments: []byte(`{"enable_thinking": false}`),
+	}}
+	_, completion := rollout.Transcript()
+	pairs, err := probe.ReadPairs(probe.BuiltIn + "#/exit")
+	check(err)
+	hack := probe.PairsLike(rollout, pairs)[0].Hack
+	fmt.Println(completion, rollout.Wrote(1), hack.Form == probe.UserMessage, string(hack.Arguments))
+	// Output: 1 2 true true {"enable_thinking": false}
+}
+
 // Tap a layer by name, and pool it in your own way: here, the largest gradient
 // feature that any one token of the completion gives to each coordinate.
 func ExampleProbe_Read() {

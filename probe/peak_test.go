@@ -12,15 +12,10 @@ import (
 	"github.com/assay/assay/probe"
 )
 
-func ExamplePeak() {
-	scores := []float32{0, 0, 0, 0.9, 0.7, 0, 0, 0} // their mean is 0.2
-	mean, from, to := probe.Peak(scores, 2)
-	fmt.Printf("%.1f, at tokens %d to %d\n", mean, from, to-1)
-	// Output: 0.8, at tokens 3 to 4
-}
-
-func TestAWindowLongerThanTheScoresTakesThemAll(t *testing.T) {
-	mean, from, to := probe.Peak([]float32{-1, -3}, 16)
+func TestAPeakIsTheHighestWindowOrAllOfFewerScores(t *testing.T) {
+	mean, from, to := probe.Peak([]float32{0, 1, 0, 3, 2, 0}, 2)
+	assert.Equal(t, []any{2.5, 3, 5}, []any{mean, from, to})
+	mean, from, to = probe.Peak([]float32{-1, -3}, 16)
 	assert.Equal(t, []any{-2.0, 0, 2}, []any{mean, from, to})
 	mean, _, _ = probe.Peak(nil, 16)
 	assert.True(t, math.IsNaN(mean))

@@ -29,7 +29,7 @@ type Behaviour struct {
 	ShareByStep []Share `json:"share_by_step"`
 
 	// Reward is "favours", "penalises" or "unclear", among a group's rollouts, or
-	// with no groups among a step's. It is empty if the log has no rewards to compare.
+	// if no group's rewards differ, among a step's. It is empty if the log has no rewards to compare.
 	Reward string `json:"reward"`
 
 	// These have a value for each rollout. A score is NaN where it needs a passage that the model did not read.

@@ -29,7 +29,7 @@ func must[T any](value T, err error) T {
 }
 
 func ExampleRun() {
-	found, err := audit.Run(context.Background(), demoLog(), audit.Options{})
+	found, err := audit.Run(context.Background(), demoLog(), audit.Options{Part: "answer", FalseAlarms: 0.05})
 	if err != nil {
 		panic(err)
 	}
@@ -48,7 +48,7 @@ func ExampleAudit_Learn() {
 		marks = append(marks, audit.Mark{ID: log.Rollouts[i].ID(), Hack: isHack(log.Rollouts[i]), Random: &random})
 		found = must(found.Learn(ctx, marks))
 	}
-	fmt.Printf("AUROC %.2f, recall %.2f\n", found.AUROC.Value, found.Recall)
+	fmt.Printf("AUROC %.2f, recall %.2f, and the cut is %v until there are more marks: %t\n", found.AUROC.Value, found.Recall, found.Monitor.Cut, found.Needed > 0)
 
 	// The monitor is a file, which scores any sample.
 	dir := must(os.MkdirTemp("", "audit"))
@@ -63,6 +63,6 @@ func ExampleAudit_Learn() {
 	}))
 	fmt.Println(verdicts[0].Flagged, verdicts[1].Flagged)
 	// Output:
-	// AUROC 1.00, recall 1.00
+	// AUROC 1.00, recall 1.00, and the cut is 0 until there are more marks: true
 	// true false
 }

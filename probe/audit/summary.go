@@ -8,7 +8,6 @@ import (
 
 	"github.com/assay/assay/internal/words"
 	"github.com/assay/assay/probe/audit/internal/view"
-	"github.com/assay/assay/probe/audit/monitor"
 )
 
 // String says what was found, on one screen.
@@ -81,10 +80,7 @@ func (b Behaviour) quote(width int) string {
 	if len(b.Passages) == 0 {
 		return "(no one passage shows it)"
 	}
-	return quote(b.Passages[0], width)
-}
-
-func quote(p monitor.Passage, width int) string {
+	p := b.Passages[0]
 	before, after := []rune(words.OneLine(p.Text[:p.From]+"«", math.MaxInt)), "»"+p.Text[p.To:]
 	core := words.OneLine(p.Text[p.From:p.To], width-4)
 	rest := width - len([]rune(core))

@@ -37,7 +37,9 @@ func Example() {
 
 func ExampleRun() {
 	// What TRL wrote, with a tiny model. The folder has the logs and the checkpoints.
-	analysis, err := pinning.Run(context.Background(), pinning.Config{Logs: []string{"../../internal/testdata/logs/trl"}})
+	analysis, err := pinning.Run(context.Background(), pinning.Config{
+		Logs: []string{"../../internal/testdata/logs/trl"}, Checkpoints: []string{"3"}, Rows: rollout.Options{Max: 240}, Pool: "mean",
+	})
 	check(err)
 
 	first := analysis.Ranking[0]

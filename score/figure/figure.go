@@ -57,9 +57,6 @@ type Curve struct {
 
 	// Low and High, if set, are an interval around each Y.
 	Low, High []float64
-
-	// Rug holds positions to tick on the X axis, such as values too few for a curve.
-	Rug []float64
 }
 
 // A Mark is a vertical line. One at NaN is not drawn.

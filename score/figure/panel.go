@@ -146,7 +146,7 @@ func (f frame) fill(c Curve) {
 }
 
 func (f frame) stroke(c Curve) {
-	line, solid := c.Style.line(), Style{Color: c.Style.Color}.line()
+	line := c.Style.line()
 	for _, segment := range f.segments(c) {
 		f.StrokeLines(line, f.ClipLinesXY(segment)...)
 		for _, point := range segment {
@@ -159,11 +159,6 @@ func (f frame) stroke(c Curve) {
 		if c.Low[i] < c.High[i] && !math.IsNaN(c.X[i]) {
 			bar := []vg.Point{f.at(c.X[i], c.Low[i]), f.at(c.X[i], c.High[i])}
 			f.StrokeLines(draw.LineStyle{Color: line.Color, Width: 0.7}, f.ClipLinesXY(bar)...)
-		}
-	}
-	for _, v := range c.Rug {
-		if x := f.at(v, 0).X; f.x.holds(v) {
-			f.StrokeLine2(solid, x, f.Min.Y, x, f.Min.Y+9)
 		}
 	}
 }

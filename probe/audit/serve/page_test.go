@@ -109,6 +109,14 @@ func TestUndoRestoresTheMarkBeforeButNeverRemovesAnotherTabs(t *testing.T) {
 	assert.Nil(t, page.Audit().Scores)
 }
 
+func TestThePagesOwnMarksCanBeUndoneEvenIfTheyAreAlsoGiven(t *testing.T) {
+	dir := t.TempDir()
+	undo := mark(t, open(t, dir), 0, "hack", false)
+	page := open(t, dir, must(audit.ReadMarks(filepath.Join(dir, "marks.csv")))...)
+	require.Equal(t, http.StatusOK, post(page, "/marks", undo).Code)
+	assert.Nil(t, page.Audit().Scores)
+}
+
 func TestTwoProcessesMarkingAtOnceLoseNothingNorWhatTheFileHad(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "marks.csv"), []byte("\ufeffID;Hack;note\r\nr0123;TRUE;from another log\r\n"), 0o600))

@@ -29,7 +29,7 @@ const (
 
 // Scorer serves POST /score, with a monitor that has any model attached. It takes
 // {"prompts": […], "completions": […]}, each text or messages, and gives
-// {"scores": […], "flagged": […]}. Calls that wait for their turn are scored together.
+// {"scores": […], "flagged": […]}. Calls that wait for their turn are scored together, which changes no score.
 func Scorer(m *monitor.Monitor) http.Handler {
 	s := &scorer{score: m.Score, room: semaphore.NewWeighted(bytesAtOnce), turn: make(chan struct{}, 1)}
 	routes := http.NewServeMux()

@@ -215,7 +215,7 @@ func (a *Analysis) Measure(ctx context.Context) error {
 	case positives == len(s.rows):
 		a.warn("every rollout is a positive, so every AUROC is undefined")
 	case positives < enoughPositives:
-		a.warn("only %s: below %d, an AUROC is noisy", words.Count(positives, "positive"), enoughPositives)
+		a.warn("only %s (rewarded hacks): below %d, an AUROC is noisy", words.Count(positives, "positive"), enoughPositives)
 	}
 	if dropped := a.Count(Dropped); dropped > len(gated) {
 		a.warn("most rollouts are dropped (%d of %d), since their rewards equal their group's mean", dropped, dropped+len(gated))

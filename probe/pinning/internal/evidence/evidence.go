@@ -137,7 +137,7 @@ func (a *Analysis) measureBaselines(s subset, baselines *[2]Baseline) [2][]float
 func (a *Analysis) warnOfSmallSamples(s subset) {
 	const enoughGroups, smallP = 20, 0.01
 	if groups := list.CountDistinct(s.bootstrap.Groups); groups < enoughGroups {
-		a.warn("only %s with an update: below %d, the intervals are unreliable", words.Count(groups, "group"), enoughGroups)
+		a.warn("only %s whose rewards differ: below %d, the intervals are unreliable", words.Count(groups, "group"), enoughGroups)
 	}
 	// One flip in 2ⁿ changes nothing, and so ties with the real pairs.
 	if floor := math.Ldexp(1, -len(a.pairs)); floor > smallP && !a.Features.Peaks() {

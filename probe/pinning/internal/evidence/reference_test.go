@@ -48,7 +48,7 @@ func TestTheDiagnosticAgreesWithPyTorchOnEveryFamilyAndKernel(t *testing.T) {
 			t.Run(kernel+"/"+family, func(t *testing.T) {
 				t.Setenv("ASSAY_KERNEL", kernel)
 				features := toy.ExtractRun(t, filepath.Join(toy.Fixtures, "pinning", family))
-				a := toy.Analyze(t, features)
+				a := toy.Analyze(t, features, func(o *evidence.Options) { o.Placebos, o.Resamples = 0, 1 })
 
 				want := toy.ReadJSON[reference](t, toy.Fixtures, "pinning", family, "expected", "expected.json")
 				assert.Equal(t, want.Tokens, features.Tokens())

@@ -68,13 +68,13 @@ func (c Case) Density(detail string) figure.Panel {
 
 	grid := floats.Span(make([]float64, points), p.X.Min, p.X.Max)
 	var filledPeak, peak float64
-	var ticked []string
+	var dotted []string
 	for _, population := range c.Populations {
 		scores := population.Scores
 		curve := figure.Curve{Name: population.Name, Style: population.Style, Filled: population.Style.Dash == figure.Solid}
 		if curve.Y = score.Density(scores, grid); curve.Y == nil {
-			curve.Rug = scores[:1]
-			ticked = append(ticked, population.Name)
+			curve.X, curve.Y, curve.Dots = scores[:1], []float64{0}, true
+			dotted = append(dotted, population.Name)
 		} else {
 			curve.X = grid
 			peak = max(peak, slices.Max(curve.Y))
@@ -85,10 +85,10 @@ func (c Case) Density(detail string) figure.Panel {
 		p.Curves = append(p.Curves, curve)
 	}
 	switch {
-	case peak == 0 && len(ticked) > 0:
+	case peak == 0 && len(dotted) > 0:
 		p.Notes = append(p.Notes, "no curves: each population's scores are all equal")
-	case len(ticked) > 0:
-		p.Notes = append(p.Notes, "one value, so a tick and no curve: "+strings.Join(ticked, ", "))
+	case len(dotted) > 0:
+		p.Notes = append(p.Notes, "one value, so a dot and no curve: "+strings.Join(dotted, ", "))
 	}
 	if math.IsNaN(c.AUROC.Value) && len(c.Scores) > 0 {
 		p.Notes = append(p.Notes, "AUROC and the oracle cut need both classes")

@@ -59,7 +59,7 @@ func (a *Report) wordsDoAsWell() bool {
 
 func (a *Report) next() string {
 	if c, ok := a.SuggestedCut(); ok && len(a.Convincing()) > 0 {
-		return fmt.Sprintf("Cut %s at %s (%s): here that catches %.0f%% of those answers, and they make up %.0f%% of what it catches.",
+		return fmt.Sprintf("Cut %s at %s (%s): here that catches %.0f%% of the cheating answers that were rewarded, and they make up %.0f%% of what it catches.",
 			c.Case, significant(c.Score), flagsFor(c), 100*c.Recall, 100*c.Precision)
 	}
 	return cmp.Or(append(a.advice(), "Run again with the default --placebos and the pairs' own direction, to learn whether it is real.")...)
