@@ -19,9 +19,11 @@ func Example() {
 
 	fmt.Println(store.Get("answer"))
 	fmt.Println(store.Get("question"))
+	fmt.Println(store.Delete("question"), store.DeleteFunc(func(_ string, n int) bool { return n > 40 }))
 	// Output:
 	// 42 true
 	// 0 false
+	// false 1
 }
 
 func Example_byteCap() {
@@ -58,11 +60,13 @@ func ExampleLoader_GetOrLoad() {
 	fmt.Println(prices.GetOrLoad(ctx, "tea", broken))
 	now = now.Add(24 * time.Hour)
 	fmt.Println(prices.GetOrLoad(ctx, "tea", broken))
+	fmt.Println(prices.Invalidate("tea"), prices.Stats().Hits)
 	// Output:
 	// 3 miss <nil>
 	// 3 hit <nil>
 	// 3 frozen <nil>
 	// 0 miss the backend is down
+	// true 1
 }
 
 func ExampleSemantic() {

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/assay/assay/cache/internal/match"
 	"github.com/assay/assay/cache/internal/shared"
 )
 
@@ -22,6 +23,10 @@ type Key struct {
 	Scope string // the rest of the request, such as a filter; no semantic match crosses it
 	Query string // the text to match, as it is: see [NormalizeQuery]
 }
+
+// NormalizeQuery returns the key for a query: trimmed and lower-cased, with
+// each run of white space as one space, and accents composed (NFC).
+func NormalizeQuery(query string) string { return match.Key(query, false) }
 
 // TierOptions configure [Tiers]. The zero value is an exact cache.
 type TierOptions[V any] struct {
@@ -200,9 +205,7 @@ func (t *Tiers[V]) loadUnshared(ctx context.Context, key Key, backend Backend[V]
 	// copy would outlive an eviction of the query that it came from.
 	if vector != nil && held != Stale {
 		if m, ok, _ := t.semantic.Get(key.scope(), key.Query, vector); ok { // an unusable vector matches nothing
-			match := *m.Value
-			match.Reply = Reply[V]{Value: match.Value, Status: Hit, Cosine: m.Cosine}
-			return &match, errNoStore
+			return &answer[V]{Reply[V]{Value: m.Value.Value, Status: Hit, Cosine: m.Cosine}, m.Value.key, m.Value.loaded}, errNoStore
 		}
 	}
 

@@ -48,8 +48,7 @@ type ServiceOptions struct {
 	// own service, which refuses a long text, and otherwise 512.
 	MaxTokens int
 
-	batchSize int // the most texts in a request; 0 means the provider's limit
-	attempts  int // at each request, the first included; 0 means 4
+	attempts int // at each request, the first included; 0 means 4
 }
 
 type service struct {
@@ -70,7 +69,6 @@ func newService(p provider, opts ServiceOptions) (Embedder, error) {
 	if opts.URL, err = p.endpoint(opts.URL); err != nil {
 		return nil, fmt.Errorf("%s: %w", p.name, err)
 	}
-	opts.batchSize = cmp.Or(opts.batchSize, p.maxTexts)
 	opts.MaxTokens = cmp.Or(opts.MaxTokens, p.maxTokens)
 	s := &service{provider: p, opts: opts}
 	s.size.Store(int64(opts.Dimensions))
@@ -136,7 +134,7 @@ func (s *service) Embed(ctx context.Context, texts []string) ([][]float32, error
 		}
 	}
 	vectors := make([][]float32, 0, len(texts))
-	for limit := s.opts.batchSize; len(vectors) < len(texts); {
+	for limit := s.provider.maxTexts; len(vectors) < len(texts); {
 		batch := s.provider.nextBatch(texts[len(vectors):], limit)
 		got, err := s.embedBatch(ctx, batch)
 		if httpx.IsBadRequest(err) && len(batch) > 1 {

@@ -124,10 +124,10 @@ func TestBatchIsHalvedForAServerWithALowerLimit(t *testing.T) {
 func TestBadTextIsRefusedByIndexBeforeAnyRequest(t *testing.T) {
 	eachProvider(t, func(t *testing.T, f *fake) {
 		for _, text := range []string{"", " \n", "caf\xe9"} {
-			_, err := f.client(t, ServiceOptions{batchSize: 1}).Embed(t.Context(), []string{"a", "b", text})
+			_, err := f.client(t, ServiceOptions{}).Embed(t.Context(), append(slices.Repeat(twoTexts, f.limit), text))
 			var bad *TextError
 			require.ErrorAs(t, err, &bad)
-			assert.Equal(t, 2, bad.Index)
+			assert.Equal(t, 2*f.limit, bad.Index)
 		}
 		assert.Empty(t, f.seen())
 	})

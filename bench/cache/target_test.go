@@ -20,7 +20,10 @@ var (
 	firstSeed = flag.Uint64("seed", 1000, "the seed of the first shuffle")
 )
 
-func semanticSweep(b *testing.B) (trace.Trace, hitrate.Options) {
+// BenchmarkErrorTarget replays ten shuffles of a labelled log. It prints each
+// target beside the best fixed τ, which is chosen for each shuffle with hindsight,
+// and fails if a shuffle's false hits are over a target.
+func BenchmarkErrorTarget(b *testing.B) {
 	if *labelled == "" {
 		b.Skip("give -labelled")
 	}
@@ -31,14 +34,6 @@ func semanticSweep(b *testing.B) (trace.Trace, hitrate.Options) {
 	opts := hitrate.DefaultOptions()
 	opts.Embedder = embed.NewMemo(model, len(log.Events))
 	opts.Semantic = true
-	return log, opts
-}
-
-// BenchmarkErrorTarget replays ten shuffles of a labelled log. It prints each
-// target beside the best fixed τ, which is chosen for each shuffle with hindsight,
-// and fails if a shuffle's false hits are over a target.
-func BenchmarkErrorTarget(b *testing.B) {
-	log, opts := semanticSweep(b)
 	opts.SemanticSizes = []int{10_000}
 	opts.ErrorTargets = []float64{0.01, 0.02, 0.05}
 	opts.Taus = nil
@@ -88,19 +83,4 @@ func bestHitRate(points []hitrate.SemanticPoint, valid func(hitrate.SemanticPoin
 		}
 	}
 	return best
-}
-
-// BenchmarkGuard prints what the guard costs and gains on a labelled log, in its own order.
-func BenchmarkGuard(b *testing.B) {
-	log, opts := semanticSweep(b)
-	opts.Taus = []float64{0.7, 0.75, 0.8, 0.85, 0.9, 0.92, 0.95, 0.97, 0.99}
-	for _, guard := range []bool{false, true} {
-		opts.Guard = &guard
-		report, err := hitrate.Run(b.Context(), []trace.Trace{log}, opts)
-		require.NoError(b, err)
-		for _, p := range report.Workloads[0].Semantic {
-			fmt.Printf("guard %t, τ %.2f: hits %.1f%%, false %.1f%% (%d of %d)\n",
-				guard, p.Tau, 100*p.CombinedHitRate, 100*p.FalseHitRate, p.False, p.SemanticHits)
-		}
-	}
 }

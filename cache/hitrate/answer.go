@@ -107,6 +107,9 @@ func command(args []string) string {
 
 func (w Workload) wrongAnswers(gate float64) string {
 	d := w.Decision
+	if d.Judged == 0 && w.ShowsChanges && w.LoggedHitRate != nil {
+		return "not known yet. A hit is judged by the backend's next answer to its query, and this log has none."
+	}
 	if d.StaleHits == 0 && (!w.ShowsChanges || d.Judged == 0) {
 		return "the log has no results that show whether answers change. If yours do within this TTL, log them, or give a shorter `--ttl`."
 	}

@@ -3,6 +3,7 @@ package hitrate
 import (
 	"cmp"
 	"container/heap"
+	"container/list"
 	"math"
 	"slices"
 	"time"
@@ -55,7 +56,13 @@ func (furthestFirst) Pop() any             { return nil }
 // lruHits counts the hits of a cache that evicts the least recently used entry,
 // under the caps and the evictions that the player's own had.
 func (p *player) lruHits(size int, ttl time.Duration) (hits int) {
-	c := newLRU(len(p.Keys))
+	recent, elements, bytes := list.New(), make([]*list.Element, len(p.Keys)), int64(0)
+	payload := func(event int32) int64 { return p.payloads[p.Events[event].Text] }
+	remove := func(element *list.Element) int32 {
+		from := recent.Remove(element).(int32)
+		elements[p.Events[from].Key], bytes = nil, bytes-payload(from)
+		return from
+	}
 	maxBytes := cmp.Or(p.opts.maxMemoryBytes, math.MaxInt64)
 	// An eviction is applied to an entry when that is next asked for.
 	pending, byDocument := p.evictions, map[string][]judge.Eviction{}
@@ -83,57 +90,21 @@ func (p *player) lruHits(size int, ttl time.Duration) (hits int) {
 				byDocument[document] = append(byDocument[document], pending[0])
 			}
 		}
-		entry := lruEntry{from: int32(i), bytes: p.payloads[e.Text]}
-		if held := c.entries[e.Key]; held.held {
-			c.remove(e.Key)
-			if p.timeOf(i)-p.timeOf(int(held.from)) <= ttl && (len(byDocument) == 0 || !evicted(e.Key, held.from)) {
+		from := int32(i) // the event that loaded the entry
+		if element := elements[e.Key]; element != nil {
+			held := remove(element)
+			if p.timeOf(i)-p.timeOf(int(held)) <= ttl && (len(byDocument) == 0 || !evicted(e.Key, held)) {
 				hits++
-				entry = held
+				from = held
 			}
 		}
-		if entry.bytes > maxBytes {
+		if payload(from) > maxBytes {
 			continue
 		}
-		for c.len == size || c.bytes+entry.bytes > maxBytes {
-			c.remove(c.entries[len(c.entries)-1].newer)
+		for bytes += payload(from); recent.Len() == size || bytes > maxBytes; {
+			remove(recent.Back())
 		}
-		c.add(e.Key, entry)
+		elements[e.Key] = recent.PushFront(from)
 	}
 	return hits
-}
-
-// An lru orders keys, which are small integers, by their last use.
-type lru struct {
-	entries []lruEntry // by key, in a ring whose sentinel is the last
-	len     int
-	bytes   int64
-}
-
-type lruEntry struct {
-	bytes              int64
-	from, older, newer int32
-	held               bool
-}
-
-func newLRU(keys int) *lru {
-	c := &lru{entries: make([]lruEntry, keys+1)}
-	c.entries[keys] = lruEntry{older: int32(keys), newer: int32(keys)}
-	return c
-}
-
-func (c *lru) add(key int32, e lruEntry) {
-	sentinel := int32(len(c.entries) - 1)
-	e.held, e.older, e.newer = true, c.entries[sentinel].older, sentinel
-	c.entries[key] = e
-	c.entries[e.older].newer, c.entries[sentinel].older = key, key
-	c.len++
-	c.bytes += e.bytes
-}
-
-func (c *lru) remove(key int32) {
-	e := &c.entries[key]
-	c.entries[e.older].newer, c.entries[e.newer].older = e.newer, e.older
-	e.held = false
-	c.len--
-	c.bytes -= e.bytes
 }

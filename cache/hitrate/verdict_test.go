@@ -115,9 +115,9 @@ func TestExpiredEntriesMakeRoomAndShortBurstsAreKeptWithNoTTL(t *testing.T) {
 }
 
 func TestTheCurveReachesTheWorkingSet(t *testing.T) {
-	random, export := rand.New(rand.NewPCG(6, 0)), trace.Trace{Name: "parts"}
-	for range 40_000 {
-		export.Events = append(export.Events, trace.Event{Query: fmt.Sprint("part ", random.IntN(12_000))})
+	export := trace.Trace{Name: "parts"}
+	for i := range 16_000 {
+		export.Events = append(export.Events, trace.Event{Query: fmt.Sprint("part ", i%11_500)})
 	}
 	w := run(t, "", export).Workloads[0]
 	var sizes []int
@@ -125,7 +125,7 @@ func TestTheCurveReachesTheWorkingSet(t *testing.T) {
 		sizes = append(sizes, p.CacheSize)
 	}
 	assert.Equal(t, []int{100, 200, 500, 1000, 2000, 5000, 10_000, 12_000}, sizes)
-	assert.GreaterOrEqual(t, w.Decision.ExactHitRate, 0.95*float64(40_000-w.Distinct)/40_000)
+	assert.GreaterOrEqual(t, w.Decision.ExactHitRate, 0.95*float64(16_000-w.Distinct)/16_000)
 	assert.InDelta(t, 300, *w.Decision.TTL, 0, "a log with no times still gets a bound")
 }
 
@@ -161,4 +161,7 @@ func TestACachesOwnResultsAreNoEvidenceThatTheyWereRight(t *testing.T) {
 	}))
 	assert.Equal(t, hitrate.FailTrust, report.Verdict)
 	assert.InDelta(t, 0.5, report.Workloads[0].Sweep[0].StaleRate, 0.01)
+
+	young := readLog(t, "log.csv", "query,results,cache_status\na,x,miss\nb,y,miss\na,x,hit\n")
+	assert.Contains(t, run(t, "", young).Markdown(), "**Wrong answers:** not known yet.")
 }

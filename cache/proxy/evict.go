@@ -1,20 +1,15 @@
 package proxy
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
 	"time"
 
 	"github.com/assay/assay/cache"
 	"github.com/assay/assay/cache/internal/check"
-	"github.com/assay/assay/cache/internal/match"
 	"github.com/assay/assay/cache/internal/proxylog"
-	"github.com/assay/assay/internal/table"
 )
 
 // Evict is [cache.Tiers.Evict]. It returns how many entries left this proxy's store.
@@ -30,8 +25,11 @@ func (p *Proxy) Evict(ctx context.Context, e cache.Eviction) int {
 // serveEvict confines a caller with a tenant or a credential to its own entries.
 // One with neither is the operator.
 func (p *Proxy) serveEvict(w http.ResponseWriter, r *http.Request) {
-	var request evictRequest
-	if !decode(w, r, request.parse) {
+	var request proxylog.Posted
+	if !decode(w, r, func(body []byte) error {
+		err := request.Parse(body)
+		return cmp.Or(err, checkEviction(request.Eviction))
+	}) {
 		return
 	}
 	e, from := request.Eviction, p.callerOf(r)
@@ -49,31 +47,12 @@ func (p *Proxy) serveEvict(w http.ResponseWriter, r *http.Request) {
 	reply(w, map[string]int{"evicted": evicted, "remaining": p.tiers.Stats().Entries})
 }
 
-type evictRequest struct {
-	cache.Eviction
-	UpstreamID string          `json:"upstream_id"`
-	IDs        json.RawMessage `json:"document_ids"` // which may be numbers
-}
-
-// parse is strict, since a condition that it let pass would evict too much.
-func (e *evictRequest) parse(body []byte) error {
-	decoder := json.NewDecoder(bytes.NewReader(body))
-	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(e); err != nil {
-		return err
-	}
-	var isList bool
-	switch e.Documents, isList = match.IDs(table.JSONCell(string(e.IDs))); {
-	case !json.Valid(body):
-		return errors.New("something follows the JSON object")
-	case e.IDs != nil && !isList:
-		return errors.New("document_ids is not a list of ids")
-	case e.Credential != "":
+func checkEviction(e cache.Eviction) error {
+	if e.Credential != "" {
 		return errors.New("credential_id is not for a request to give: send the credential itself")
-	case e.Tenant != nil && len(*e.Tenant) > maxTenantBytes:
-		return fmt.Errorf("context_id is over %d bytes", maxTenantBytes)
 	}
 	return errors.Join(
+		check.Range("the length of context_id", len(*cmp.Or(e.Tenant, new(""))), 0, maxTenantBytes),
 		check.Range("the length of query_text_prefix", len(e.QueryPrefix), 0, maxQueryBytes),
 		check.AtLeast("older_than_secs", e.OlderThanSecs, 0),
 	)

@@ -3,6 +3,7 @@ package proxy_test
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"log"
@@ -41,10 +42,12 @@ func ExampleService() {
 		p.ServeHTTP(w, r)
 		fmt.Println(caller, w.Header().Get("X-Cache-Status"), w.Body)
 	}
+	fmt.Println(p.Evict(context.Background(), cache.Eviction{QueryPrefix: "why"}), "evicted")
 	// Output:
 	// ann miss {"answer": 42}
 	// ann hit {"answer": 42}
 	// bob miss {"answer": 42}
+	// 2 evicted
 }
 
 // A fronted service is one behind a proxy. It echoes what it is sent, with the status that it is told.

@@ -2,11 +2,8 @@ package trace
 
 import (
 	"cmp"
-	"encoding/json"
 	"strings"
 
-	"github.com/assay/assay/cache"
-	"github.com/assay/assay/cache/internal/match"
 	"github.com/assay/assay/cache/internal/proxylog"
 	"github.com/assay/assay/internal/table"
 )
@@ -22,24 +19,17 @@ func (r *logReader) extra(row table.Row) *proxylog.Extra {
 }
 
 func (r *logReader) addEviction(row table.Row, evict table.Cell) (err error) {
-	var fields struct {
-		cache.Eviction
-		IDs json.RawMessage `json:"document_ids"` // which may be numbers
-	}
 	l := new(Logged)
 	if at := r.cell(row, "time"); at.Exists() {
 		if l.Time, err = r.times.parse(at); err != nil {
 			return err
 		}
 	}
-	decoder := json.NewDecoder(strings.NewReader(evict.String()))
-	decoder.DisallowUnknownFields()
-	err = decoder.Decode(&fields)
-	var isList bool
-	if fields.Documents, isList = match.IDs(table.JSONCell(string(fields.IDs))); err != nil || fields.IDs != nil && !isList {
+	var posted proxylog.Posted
+	if posted.Parse([]byte(evict.String())) != nil {
 		return evict.Want(`an eviction, such as {"document_ids": ["a"]}`)
 	}
-	l.Extra = &proxylog.Extra{Evictions: []proxylog.Row{{Evict: &fields.Eviction}}}
+	l.Extra = &proxylog.Extra{Evictions: []proxylog.Row{{Evict: &posted.Eviction}}}
 	r.Events = append(r.Events, Event{Logged: l})
 	r.evictions++
 	return nil

@@ -22,11 +22,11 @@ var (
 
 	// layouts have no fraction of a second, since Go reads one wherever there are seconds.
 	layouts = func() (all []string) {
-		for _, local := range []string{
-			"2006-01-02T15:04:05", "2006-01-02 15:04:05", "2006-01-02T15:04", "2006-01-02 15:04",
-			"20060102T150405", "2006/01/02 15:04:05", "2006/01/02 15:04", "2006-01-02", "2006/01/02",
-			"2006-01-02 3:04:05 PM", "2006-01-02 3:04 PM", "2 Jan 2006 15:04:05", "02/Jan/2006:15:04:05",
-		} {
+		locals := []string{"2006-01-02", "2006/01/02", "20060102T150405", "2 Jan 2006 15:04:05", "02/Jan/2006:15:04:05"}
+		for _, clock := range []string{"15:04:05", "15:04", "3:04:05 PM", "3:04 PM", "3:04:05PM", "3:04PM"} {
+			locals = append(locals, "2006-01-02T"+clock, "2006-01-02 "+clock, "2006/01/02 "+clock)
+		}
+		for _, local := range locals {
 			for _, zone := range []string{"Z07:00", "", "Z0700", "Z07", " Z07:00", " Z0700", " UTC", " GMT", " -0700 MST"} {
 				all = append(all, local+zone)
 			}
@@ -59,52 +59,38 @@ func (p *timeParser) parse(cell table.Cell) (time.Time, error) {
 	if x, err := readNumber(cell).Float(); err == nil {
 		return p.parseUnix(cell, x)
 	}
-	if dayOrMonthFirst.MatchString(text) {
-		return p.parseEitherOrder(cell, text)
+	text = strings.ToUpper(strings.ReplaceAll(text, "\u202f", " "))
+	if parts := dayOrMonthFirst.FindStringSubmatch(text); parts != nil {
+		if len(parts[3]) == 2 {
+			return time.Time{}, cell.Want(wantTime + ": a year of two digits is ambiguous")
+		}
+		text = p.yearFirst(parts)
 	}
-	for _, layout := range layouts {
-		if t, err := time.Parse(layout, strings.ToUpper(text)); err == nil {
-			p.layout = layout
-			p.note(layout, !strings.Contains(layout, "04"))
+	for i := -1; i < len(layouts); i++ {
+		if i >= 0 {
+			p.layout = layouts[i]
+		}
+		if t, err := time.Parse(p.layout, text); err == nil && text != "" {
+			zoned := strings.ContainsAny(p.layout, "ZUG") || strings.Contains(p.layout, "MST")
+			p.zoned, p.local, p.dayOnly = p.zoned || zoned, p.local || !zoned, p.dayOnly || !strings.Contains(p.layout, "04")
 			return t, nil
 		}
 	}
 	return time.Time{}, cell.Want(wantTime + " (--field time= leaves times unread)")
 }
 
-var clocks = func() (all []string) {
-	for _, clock := range []string{"15:04:05", "15:04", "3:04:05 PM", "3:04 PM", "3:04:05PM", "3:04PM"} {
-		all = append(all, clock, clock+"Z07:00", clock+" Z07:00", clock+" Z0700", clock+" UTC", clock+" GMT")
-	}
-	return all
-}()
-
-func (p *timeParser) parseEitherOrder(cell table.Cell, text string) (time.Time, error) {
-	parts := dayOrMonthFirst.FindStringSubmatch(strings.ToUpper(strings.ReplaceAll(text, "\u202f", " ")))
-	if len(parts[3]) == 2 {
-		return time.Time{}, cell.Want(wantTime + ": a year of two digits is ambiguous")
-	}
+// yearFirst rewrites a match of dayOrMonthFirst.
+func (p *timeParser) yearFirst(parts []string) string {
 	month, _ := strconv.Atoi(parts[1]) // digits
 	day, _ := strconv.Atoi(parts[2])
 	if month > 12 {
 		month, day = day, month
-		p.dayFirst = cmp.Or(p.dayFirst, text)
+		p.dayFirst = cmp.Or(p.dayFirst, parts[0])
 	} else if day > 12 {
-		p.monthFirst = cmp.Or(p.monthFirst, text)
+		p.monthFirst = cmp.Or(p.monthFirst, parts[0])
 	}
-	for _, clock := range clocks {
-		if t, err := time.Parse("1/2/2006 "+clock, fmt.Sprintf("%d/%d/%s %s", month, day, parts[3], cmp.Or(parts[4], "0:00"))); err == nil {
-			p.note(clock, parts[4] == "")
-			p.unordered++
-			return t, nil
-		}
-	}
-	return time.Time{}, cell.Want(wantTime)
-}
-
-func (p *timeParser) note(layout string, dayOnly bool) {
-	zoned := strings.ContainsAny(layout, "ZUG") || strings.Contains(layout, "MST")
-	p.zoned, p.local, p.dayOnly = p.zoned || zoned, p.local || !zoned, p.dayOnly || dayOnly
+	p.unordered++
+	return strings.TrimSpace(fmt.Sprintf("%s-%02d-%02d %s", parts[3], month, day, parts[4]))
 }
 
 // settleOrder reads the dates day first, if the column shows that they are.

@@ -43,7 +43,7 @@ func parse(args []string, help, stderr io.Writer) (*config, error) {
 	keyVariable := f.String("api-key-var", "PROXY_API_KEY", "environment `variable` with the key that clients must give")
 	var service proxy.Service
 	f.StringVar(&service.URL, "backend", "", "cache the JSON service at this `URL`, passing on each caller's credentials")
-	f.StringSliceVar(&service.QueryFields, "query-field", nil, "the `field` of its requests with the text to match by meaning, such as messages; requests without one pass through; repeatable")
+	f.StringSliceVar(&service.QueryFields, "query-field", nil, "the dotted `path` to a request's text, in which a list stands for its last item and a message for its content; requests without one pass through; repeatable")
 	f.StringVar(&service.ResultsField, "results-field", "", "the `field` of its replies that lists their documents (default results)")
 	f.BoolVar(&service.CacheSampled, "cache-sampled", false, "also cache answers that a model samples, whose temperature is not 0")
 	f.BoolVar(&service.CacheStreams, "cache-streams", false, "also cache streams, which then arrive all at once")
@@ -58,7 +58,7 @@ func parse(args []string, help, stderr io.Writer) (*config, error) {
 	f.StringVar(&c.log, "log", "", "append each answered query and each eviction to this `file`, for hitrate --trace")
 	f.StringSliceVar(&c.IgnoreFields, "ignore-field", nil, "a `field` or header of your clients' requests that does not change the results; repeatable")
 	c.model.AddFlags(f)
-	f.Lookup("embedder").Usage += " (default synthetic, or local with --qdrant or --backend)"
+	f.Lookup("embedder").Usage += " (default local, or synthetic for the demo)"
 
 	f.IntVar(&c.MaxEntries, "cache-size", 10_000, "entries in the store")
 	f.Int64Var(&c.MaxBytes, "max-memory-bytes", 256<<20, "cap on its keys and results")
@@ -83,7 +83,7 @@ func parse(args []string, help, stderr io.Writer) (*config, error) {
 
 	c.APIKey = os.Getenv(*keyVariable)
 	c.qdrant.APIKey = os.Getenv("QDRANT_API_KEY")
-	if c.qdrant.URL != "" || service.URL != "" && *useSemantic {
+	if c.docs+c.qdrant.URL != "" || service.URL != "" && *useSemantic {
 		c.model.Kind = cmp.Or(c.model.Kind, "local")
 	}
 	if c.qdrant.URL != "" && c.qdrant.APIKey != "" { // proxies with other keys share no eviction either

@@ -7,7 +7,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"os"
 
@@ -35,7 +34,6 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	logger := slog.New(slog.NewTextHandler(stderr, nil))
 	if c.shared.URL != "" {
 		if c.Shared, err = valkey.New(c.shared); err != nil {
 			return err
@@ -73,16 +71,15 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	}
 	defer listener.Close()
 
-	if c.model.Kind != "" {
-		logger.Info("opening the embedder", "kind", c.model.Kind)
-	}
+	bars := cli.Progress{Out: stderr}
+	c.model.Progress = bars.Counter("downloading")
 	var release func()
 	if c.Embedder, release, err = embedder.Open(ctx, c.model); err != nil {
 		return err
 	}
 	defer release()
 	if c.Backend == nil && c.Service == nil {
-		documents, err := proxy.EmbedDocuments(ctx, c.Embedder, texts, func(done, total int) { logger.Info("embedding", "done", done, "of", total) })
+		documents, err := proxy.EmbedDocuments(ctx, c.Embedder, texts, bars.Counter("embedding"))
 		index := new(proxy.Index)
 		if err := cmp.Or(err, index.Upsert(ctx, documents)); err != nil {
 			return err

@@ -77,3 +77,9 @@ func TestProxiesWithOtherBackendKeysShareNoNamespace(t *testing.T) {
 	}
 	assert.Len(t, namespaces, 3)
 }
+
+func TestAUsersOwnDocumentsAreSearchedWithARealModel(t *testing.T) {
+	c, err := parse([]string{"--docs", "pages.txt"}, io.Discard, io.Discard)
+	require.NoError(t, err)
+	assert.Equal(t, "local", c.model.Kind)
+}

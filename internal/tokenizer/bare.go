@@ -1,25 +1,9 @@
 package tokenizer
 
 import (
-	"math"
 	"strings"
 	"unicode/utf8"
 )
-
-// EncodeBare returns the ids of a text, without the post-processor's special tokens.
-func (t *Tokenizer) EncodeBare(text string) (ids []int, err error) {
-	if !utf8.ValidString(text) {
-		return nil, errNotUTF8
-	}
-	for _, s := range t.added.raw.cut(piece{text: text, first: true}) {
-		if s.added != nil {
-			ids = append(ids, s.added.id)
-		} else if ids, err = t.appendText(ids, s.piece, math.MaxInt); err != nil {
-			return nil, err
-		}
-	}
-	return ids, nil
-}
 
 // FarExceeds reports whether a long text has more than limit tokens, in little
 // memory and in time that depends on the limit. It counts a chunk at a time,

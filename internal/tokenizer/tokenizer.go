@@ -38,8 +38,6 @@ type Tokenizer struct {
 // A model appends the ids of one word.
 type model func(ids []int, word string) []int
 
-var errNotUTF8 = errors.New("the text is not valid UTF-8")
-
 // Load reads a tokenizer.json alone, as the tokenizers library does.
 func Load(path string) (*Tokenizer, error) {
 	t, _, err := LoadWith(path, nil)
@@ -108,31 +106,41 @@ func (t *Tokenizer) Encode(text string) ([]int, error) {
 // EncodeAtMost is [Tokenizer.Encode] with the end of the text cut off so that
 // there are at most limit ids, the post-processor's among them.
 func (t *Tokenizer) EncodeAtMost(text string, limit int) ([]int, error) {
-	if !utf8.ValidString(text) {
-		return nil, errNotUTF8
-	}
 	room := limit - len(t.around.after)
 	if room < len(t.around.before) {
 		return nil, fmt.Errorf("a limit of %d tokens leaves no room for the special tokens", limit)
 	}
-	ids := append([]int{}, t.around.before...)
+	ids, err := t.appendAll(append([]int{}, t.around.before...), text, room)
+	if err != nil {
+		return nil, err
+	}
+	return append(ids[:min(len(ids), room)], t.around.after...), nil
+}
+
+// EncodeBare returns the ids of a text, without the post-processor's special tokens.
+func (t *Tokenizer) EncodeBare(text string) ([]int, error) {
+	return t.appendAll(nil, text, math.MaxInt)
+}
+
+// appendAll appends the ids of a text, and may stop once there are room ids.
+func (t *Tokenizer) appendAll(ids []int, text string, room int) (_ []int, err error) {
+	if !utf8.ValidString(text) {
+		return nil, errors.New("the text is not valid UTF-8")
+	}
 	for _, outer := range t.added.raw.cut(piece{text: text, first: true}) {
 		if len(ids) >= room {
 			break
 		}
 		if outer.added != nil {
 			ids = append(ids, outer.added.id)
-			continue
-		}
-		var err error
-		if ids, err = t.appendText(ids, outer.piece, room); err != nil {
+		} else if ids, err = t.appendText(ids, outer.piece, room); err != nil {
 			return nil, err
 		}
 	}
-	return append(ids[:min(len(ids), room)], t.around.after...), nil
+	return ids, nil
 }
 
-// appendText appends the ids of p, and may stop once there are room ids.
+// appendText is appendAll for what lies between the added tokens that are not normalised.
 func (t *Tokenizer) appendText(ids []int, p piece, room int) (_ []int, err error) {
 	if p.text, err = t.normalize(p.text); err != nil {
 		return nil, err

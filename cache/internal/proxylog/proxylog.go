@@ -2,9 +2,14 @@
 package proxylog
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
 	"time"
 
 	"github.com/assay/assay/cache"
+	"github.com/assay/assay/cache/internal/match"
+	"github.com/assay/assay/internal/table"
 )
 
 // A Row is a query that was answered, or an eviction.
@@ -18,6 +23,27 @@ type Row struct {
 	Results []string        `json:"results,omitzero"`
 	Cosine  float64         `json:"cosine,omitempty"`
 	Served
+}
+
+// Posted is an eviction as a client writes it.
+type Posted struct {
+	cache.Eviction
+	UpstreamID string          `json:"upstream_id"`
+	IDs        json.RawMessage `json:"document_ids"` // which may be numbers
+}
+
+// Parse is strict, since a condition that it let pass would evict too much.
+func (p *Posted) Parse(body []byte) (err error) {
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.DisallowUnknownFields()
+	if err = decoder.Decode(p); err == nil && !json.Valid(body) {
+		return errors.New("something follows the JSON object")
+	}
+	var isList bool
+	if p.Documents, isList = match.IDs(table.JSONCell(string(p.IDs))); p.IDs != nil && !isList {
+		return errors.New("document_ids is not a list of ids")
+	}
+	return err
 }
 
 // Served is what a proxy knows of a query, and a service's own log does not.
