@@ -43,7 +43,8 @@ func (o SemanticOptions) guard() func(query, stored string) bool {
 }
 
 // A Semantic finds values by the meaning of their queries, given as embedding
-// vectors of one length. The search is exact. A match never crosses scopes, so
+// vectors of one length. The search is exact, and takes time in proportion to a scope's entries.
+// A match never crosses scopes, so
 // let S hold everything but the query that the answer depends on: a tenant, a
 // filter, a number of results. The least recently used entry is evicted.
 // For entries that expire, or that can be evicted on request, use [Tiers].

@@ -18,6 +18,8 @@ var ErrTooLarge = errors.New("the value is too large for the cache")
 // A Store is a map of bounded size that keeps the entries most likely to be
 // asked for again. It starts no goroutine, and needs no closing. An entry that
 // has expired keeps its place until room is needed, and is then the first to go.
+// Otherwise it learns how soon keys are reused, by their age and their count of
+// uses, and evicts the one worth least.
 //
 // Reads take no lock. Adding a key takes one for the whole store, and so does
 // overwriting one if entries have a size or a lifetime.

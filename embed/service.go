@@ -24,7 +24,7 @@ import (
 // The embedder splits a batch to the provider's limits,
 // and checks the number, the size and the values of the vectors that come back.
 //
-// It tries again, with backoff, after a broken connection and after a status of
+// It makes four attempts, with backoff, after a broken connection and after a status of
 // 408, 409, 429 or 5xx, waiting as long as Retry-After asks up to a minute. It
 // does not after a timeout, or when the account is out of credit. No error
 // contains the key, and the key follows no redirect to another host or port.
@@ -32,7 +32,8 @@ type ServiceOptions struct {
 	Model string
 
 	// URL is the endpoint of another server that speaks the provider's format.
-	// A bare host, or one with only a version such as /v1, gets the usual path.
+	// A bare host, or one with only a version such as /v1, gets the usual path:
+	// /v1/embeddings for OpenAI, /v2/embed for Cohere and /embed for Hugging Face.
 	// Such a server gets a key only from Key or KeyVariable.
 	URL string
 

@@ -40,7 +40,7 @@ func (o *Options) AddFlags(f *pflag.FlagSet) {
 	f.Lookup("tau").DefValue = fmt.Sprint(o.Taus)
 	f.IntVar(&o.semanticMaxQueries, "sem-max-queries", o.semanticMaxQueries, "sweep only the first `N` events (default all)")
 	f.BoolFunc("guard", "veto matches that differ in numbers, dates, negations or the order of arguments (default true for a log)", optional(&o.Guard, strconv.ParseBool))
-	f.Float64SliceVar(&o.ErrorTargets, "error-target", o.ErrorTargets, "also try a tier that learns to keep false hits under this `share`; repeatable")
+	f.Float64SliceVar(&o.ErrorTargets, "error-target", o.ErrorTargets, "also try a tier that learns to keep false hits under this `share`, from 0.001 to 0.25; repeatable")
 	f.Float64Var(&o.MinOverlap, "min-overlap", o.MinOverlap, "least `share` of results that a true hit has in common with the query's own")
 	f.StringArrayVar(&o.MarkFiles, "marks", o.MarkFiles, "judge semantic hits by this `file`: pairs.csv from --results-dir, filled in; repeatable")
 

@@ -29,8 +29,10 @@ const (
 )
 
 // A Service is any HTTP service that takes and returns JSON. The proxy passes each
-// request on, with its caller's credentials, and keeps the 200 replies to POSTs of JSON.
-// The key is all of the request: its path, its body and its headers.
+// request on, with its caller's credentials, and keeps the replies to POSTs of JSON
+// of up to 4 MiB. It keeps only a 200 with JSON and no "error", and nothing that either
+// side's Cache-Control forbids. The key is all of the request: its path, its body, and
+// its headers but for those of tracing and [Options.IgnoreFields].
 type Service struct {
 	// URL is the service's address. A request's path is put after the URL's own, unless it starts with that.
 	URL string
@@ -42,6 +44,7 @@ type Service struct {
 
 	// ResultsField is the reply's list of documents, for evictions, the log and the
 	// error target. The default is "results". Any other value is compared as a whole.
+	// Evicting any document drops the replies that list none.
 	ResultsField string
 
 	// An answer that a model samples, or a stream, is not cached without these. A

@@ -83,7 +83,7 @@ func (o Options) paraphraseRate(usual float64) float64 { return *cmp.Or(o.paraph
 
 // Generate makes the traces of a workload:
 //
-//   - zipf: independent queries of skewed popularity
+//   - zipf: independent draws of ids, the k-th with weight 1/k
 //   - agentic: agents that repeat their own and their task's queries
 //   - scan: zipf, interrupted by a run of queries that are each asked once
 //   - flip: zipf, whose popularity is reversed half-way

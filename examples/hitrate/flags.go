@@ -37,7 +37,7 @@ func parse(args []string, help, stderr io.Writer) (*config, error) {
 	c := &config{Options: hitrate.DefaultOptions(), flags: f}
 
 	f.StringVar(&c.traceFile, "trace", "", "the query log to replay: a CSV, TSV, Parquet or JSON Lines `file`, or .txt with a query a line")
-	f.StringToStringVar(&c.log.Fields, "field", nil, "the log's name for query, time, tenant, top_k, filter, results or cluster_id, as `OURS=THEIRS`, or tenant=A+B for two; repeatable")
+	f.StringToStringVar(&c.log.Fields, "field", nil, "the log's name for query, time, tenant, top_k, filter, results or cluster_id, as `OURS=THEIRS`, which may be a dotted path, or A+B for two columns, or empty to leave it unread; repeatable")
 	f.StringVar(&c.workload, "workload", "", "suite, zipf, agentic, scan, flip or replay (default replay with --trace, else suite)")
 	f.StringVar(&c.queriesFile, "queries-file", "", "draw the texts from the lines of this `file`")
 	f.StringVar(&c.docsFile, "docs", "", "judge semantic hits by searching the lines of this `file`")

@@ -64,7 +64,7 @@ func parse(args []string, help, stderr io.Writer) (*config, error) {
 	f.Int64Var(&c.MaxBytes, "max-memory-bytes", 256<<20, "cap on its keys and results")
 	f.BoolVar(&c.CaseSensitive, "case-sensitive", false, "keep apart queries that differ only in letter case")
 	c.Lifetime = cache.DefaultLifetime()
-	f.DurationVar(&c.Lifetime.Fresh, "fresh", c.Lifetime.Fresh, "how long an entry is a hit")
+	f.DurationVar(&c.Lifetime.Fresh, "fresh", c.Lifetime.Fresh, "how long an entry is a hit; up to 10% longer unless --stale is 0, so that entries do not expire together")
 	f.DurationVar(&c.Lifetime.Stale, "stale", c.Lifetime.Stale, "how long it is then served while it is refreshed")
 	f.DurationVar(&c.Lifetime.MaxAge, "max-age", c.Lifetime.MaxAge, "the age up to which it is served when the backend fails")
 
