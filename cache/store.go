@@ -11,10 +11,6 @@ import (
 	"time"
 )
 
-// ErrTooLarge reports a value whose size is over [Options.MaxBytes], or is
-// 4 GiB or more.
-var ErrTooLarge = errors.New("the value is too large for the cache")
-
 // A Store is a map of bounded size that keeps the entries most likely to be
 // asked for again. It starts no goroutine, and needs no closing. An entry that
 // has expired keeps its place until room is needed, and is then the first to go.
@@ -125,7 +121,7 @@ func (s *Store[K, V]) isZero() bool { return s.elapsed == nil }
 func (s *Store[K, V]) expires() bool { return s.opts.Lifetime.Fresh > 0 }
 
 // Set stores a value, which the next Get sees, and evicts other entries to
-// make room. It refuses a value that could never fit with [ErrTooLarge], and
+// make room. It refuses a value over [Options.MaxBytes], or of 4 GiB or more, and
 // then changes nothing. Without a Size function it fails only for a NaN key.
 func (s *Store[K, V]) Set(key K, value V) error {
 	if s.isZero() {
@@ -152,7 +148,7 @@ func (s *Store[K, V]) Set(key K, value V) error {
 	case size < 0:
 		return fmt.Errorf("cache: Size returned %d", size)
 	case size > min(s.opts.MaxBytes, math.MaxUint32):
-		return fmt.Errorf("%w: %d bytes", ErrTooLarge, size)
+		return fmt.Errorf("the value is too large for the cache: %d bytes", size)
 	case key != key: //nolint:gocritic // true of NaN, which could never be found or evicted
 		return errors.New("cache: the key is NaN")
 	}

@@ -96,7 +96,7 @@ func TestStoreAgreesWithAMapUnderRandomOperations(t *testing.T) {
 			case op < 90:
 				value := random.IntN(30)
 				if err := store.Set(key, value); value > maxBytes {
-					require.ErrorIs(t, err, cache.ErrTooLarge)
+					require.ErrorContains(t, err, "too large")
 					break
 				}
 				values[key], setAt[key] = value, step

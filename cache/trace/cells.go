@@ -98,7 +98,7 @@ func fromPython(text string) string {
 		} else if name, _, isCall := strings.Cut(text[:min(n+1, len(text))], "("); isCall && !strings.ContainsAny(name, "[{:") {
 			token, n = "[", len(name)+1
 		}
-		if !strings.Contains("[{:", previous) && !strings.Contains("]}:", token) {
+		if strings.Trim(previous, "[{:") != "" && strings.Trim(token, "]}:") != "" {
 			out = append(out, ',')
 		}
 		out, previous, text = append(out, token...), token, strings.TrimLeft(text[n:], ", \t\r\n")

@@ -67,7 +67,9 @@ func (c *config) benchmark(ctx context.Context, stdout, stderr io.Writer) (hitra
 	}
 
 	if c.probe {
-		return hitrate.Pass, probe(ctx, c.Embedder, stdout)
+		matrix, err := hitrate.Probe(ctx, c.Embedder)
+		fmt.Fprint(stdout, matrix)
+		return hitrate.Pass, err
 	}
 	if c.live.URL != "" {
 		report, err := live.Run(ctx, traces, c.Options, c.live)
