@@ -68,7 +68,7 @@ func (r *logReader) choose(row table.Row) error {
 	return nil
 }
 
-var timeOfDay = regexp.MustCompile(`^\d\d?:\d\d`)
+var timeOfDay = regexp.MustCompile(`^\s*\d\d?:\d\d`)
 
 // hasColumn reports whether any field is read from the column with that name.
 func hasColumn(columns map[string]string, name string) bool {
@@ -107,7 +107,7 @@ func joined(row table.Row, names string, isTime bool) table.Cell {
 	}
 	text := fmt.Sprintf("%q", values)
 	if isTime {
-		text = strings.Join(values, " ")
+		text = strings.Join(strings.Fields(strings.Join(values, " ")), " ")
 	}
 	return table.Row{Names: []string{names}, Cells: []table.Cell{table.TextCell(text)}}.Get(names)
 }

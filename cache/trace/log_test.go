@@ -32,7 +32,7 @@ func TestEveryFormOfALogGivesTheSameEvents(t *testing.T) {
 		stored,
 		write(t, "log.csv", "Timestamp,Tenant,Query,top_k,Results\n2025-03-01T12:00:01Z,7,\"b, c\",,['3']\n2025-03-01T13:00:00+01:00,8,a,5.0,\"['1', '2']\"\n"),
 		write(t, "log.csv", "Export\n\n TS ;tenant_id;QUERY;Top K;doc_ids\n1740830401;7;b, c;;3\n1740830400,0;8;a;5;1|2\n"),
-		write(t, "log.csv", "Date,Time,tenant,query,top_k,results\n2025-03-01,12:00:01 PM,7,\"b, c\",,[3]\n2025-03-01,12:00:00 PM,8,a,5,[1 2]\n"),
+		write(t, "log.csv", "Date,Time,tenant,query,top_k,results\n2025-03-01, 12:00:01 PM,7,\"b, c\",,[3]\n2025-03-01,12:00:00 PM,8,a,5,[1 2]\n"),
 		write(t, "log.json", `{"schema": {}, "data": [{"time": 1740830401, "tenant": 7, "query": "b, c", "results": [3]},
 			{"time": 1740830400, "tenant": 8, "query": "a", "top_k": 5, "results": [1, 2]}]}`),
 		write(t, "log.tsv", "time\ttenant\tquery\ttop_k\tresults\n1740830401000\t7\tb, c\t\t[3]\n1740830400000\t8\ta\t5\t1 2\n"),
