@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"sort"
 
 	"github.com/assay/assay/internal/device"
 )
@@ -49,32 +50,44 @@ type attentionTask struct {
 	keys             int // up to the last that it sees
 }
 
-// visible returns the keys that a row sees.
-func (t *attentionTask) visible(row int) (first, end int) {
-	return t.Visible(t.position+row/t.group, t.keys)
+// cost is about how many keys a task's first n queries see.
+func (t *attentionTask) cost(n int) int {
+	first, end := t.Visible(t.position+n/2, t.keys)
+	return n * (end - first)
 }
 
-// appendTasks cuts a sequence's queries, its last positions, into at most so many parts of equal work for each KV head.
-func appendTasks(tasks []attentionTask, a device.Attention, sequence, queries, keys, parts int) []attentionTask {
-	const minRows = 256 // to pay for packing the keys
-	parts = min(parts, ceilDiv(queries*groupSize(a), minRows))
-	cost := func(query int) int {
-		first, end := a.Visible(keys-queries+query, keys)
-		return end - first
+// attentionTasks has one for each KV head of each sequence. Every task packs its own
+// keys, so only those are cut up that would leave the other threads with nothing to do.
+func attentionTasks(a device.Attention, sequences []device.Sequence, threads int) []attentionTask {
+	const minRows = 256 // to pay for the packing
+	whole, left := make([]attentionTask, len(sequences)), 0
+	for i, s := range sequences {
+		queries, keys := s.Own.Q.Rows, s.Keys()
+		whole[i] = attentionTask{Attention: a, group: groupSize(a), sequence: i, queries: queries, position: keys - queries, keys: keys}
+		left += a.KVHeads * whole[i].cost(queries)
 	}
-	total := 0
-	for query := range queries {
-		total += cost(query)
-	}
-	for query, done, part := 0, 0, 1; query < queries; part++ {
-		t := attentionTask{Attention: a, group: groupSize(a), sequence: sequence, first: query, position: keys - queries + query}
-		for ; query < queries && done*parts < total*part; query++ {
-			done += cost(query)
+	tasks := make([]attentionTask, 0, len(sequences)*a.KVHeads)
+	for _, t := range whole {
+		for cost := t.cost(t.queries); t.kvHead < a.KVHeads; t.kvHead, left = t.kvHead+1, left-cost {
+			parts := 1
+			if left < threads*cost {
+				parts = min(threads, ceilDiv(t.queries*t.group, minRows))
+			}
+			tasks = t.appendParts(tasks, parts)
 		}
-		t.queries = query - t.first
-		_, t.keys = a.Visible(t.position+t.queries-1, keys)
-		for t.kvHead = 0; t.queries > 0 && t.kvHead < a.KVHeads; t.kvHead++ {
-			tasks = append(tasks, t)
+	}
+	return tasks
+}
+
+// appendParts cuts a whole sequence's task into at most so many of equal cost.
+func (t *attentionTask) appendParts(tasks []attentionTask, parts int) []attentionTask {
+	first := 0
+	for i := range parts {
+		end := sort.Search(t.queries, func(n int) bool { return t.cost(n)*parts >= t.cost(t.queries)*(i+1) })
+		if part := *t; end > first {
+			part.first, part.queries, part.position = first, end-first, t.position+first
+			_, part.keys = t.Visible(t.position+end-1, t.keys)
+			tasks, first = append(tasks, part), end
 		}
 	}
 	return tasks
@@ -89,9 +102,8 @@ func attentionWork(a device.Attention, sequences []device.Sequence) (work int) {
 
 // Attention implements [device.Device].
 func (d *Device) Attention(a device.Attention, sequences []device.Sequence) {
-	tasks := make([]attentionTask, 0, len(sequences)*a.KVHeads)
-	for i, s := range sequences {
-		tasks = appendTasks(tasks, a, i, s.Own.Q.Rows, s.Keys(), len(d.workers))
+	tasks := attentionTasks(a, sequences, len(d.workers))
+	for _, s := range sequences {
 		d.write(s.Own.Out)
 		d.write(s.Own.LogSumExp)
 	}
@@ -106,43 +118,63 @@ func (d *Device) Attention(a device.Attention, sequences []device.Sequence) {
 	})
 }
 
-// attend holds the scores of one strip of rows at a time.
+// attend takes a few queries at a time, so that their rows and scores stay in the first caches.
 func (w *worker) attend(t *attentionTask, spans []span) {
-	own := spans[len(spans)-1:]
+	own := spans[len(spans)-1]
 	paired := w.roundsTo(t.Precision)
-	keys := w.joinedTransposed(spans, span.keys, t.keys, paired)
-	values := w.joinedOperand(spans, span.values, t.keys, paired)
-	q := w.join(own, span.queries, t.first, t.queries).reshape(t.HeadDim)
-	// The results are copied at the end: in place, other threads' heads would share their cache lines.
-	out, logSumExp := q, w.scratch.dense(t.queries, t.group)
-	scores := w.scratch.matrix(strip, roundUp(t.keys, w.width))
+	keys := w.joinedTransposed(spans, span.keys, 0, t.keys, paired)
+	values := w.joinedOperand(spans, span.values, 0, t.keys, paired)
+	// These are copied at the end: in place, other threads' heads would share their cache lines.
+	logSumExp := w.scratch.dense(t.queries, t.group)
+	together := queriesIn(strip, t.group)
+	rows, scores := w.scratch.dense(together, own.q.cols), w.scratch.matrix(together*t.group, roundUp(t.keys, w.width))
+	seen, totals := make([][]float32, scores.rows), w.scratch.take(scores.rows)
 
-	for row := 0; row < q.rows; row += strip {
-		rows := min(strip, q.rows-row)
-		from, _ := t.visible(row)
-		_, reach := t.visible(row + rows - 1)
+	for query := 0; query < t.queries; query += together {
+		n := min(together, t.queries-query)
+		w.copyRows(rows.slice(0, n), own.q.slice(t.first+query, n))
+		q, scores := rows.slice(0, n).reshape(t.HeadDim), scores.slice(0, n*t.group)
+		from, _ := t.Visible(t.position+query, t.keys)
+		_, reach := t.Visible(t.position+query+n-1, t.keys)
 		from -= from % w.width
-		w.times(scores.slice(0, rows).columns(from, w.padded(reach, keys)-from), q.slice(row, rows), keys, 0, from, overwrite)
-		var seen [strip][]float32
-		var totals [strip]float32
-		for i := range rows {
-			first, end := t.visible(row + i)
-			seen[i] = scores.row(i)[first:end]
-			clear(scores.row(i)[from:first])
-			clear(scores.row(i)[end:reach])
+		w.times(scores.columns(from, w.padded(reach, keys)-from), q, keys, 0, from, overwrite)
+		for i := range n {
+			first, end := t.Visible(t.position+query+i, t.keys)
+			for row := i * t.group; row < (i+1)*t.group; row++ {
+				seen[row] = keepOnly(scores.row(row)[from:reach], first-from, end-from)
+			}
 		}
-		w.softmax(t.Attention, seen[:rows], totals[:], logSumExp.data[row:])
+		w.softmax(t.Attention, seen[:q.rows], totals, logSumExp.data[query*t.group:])
+		out := q // which has served
 		for key, mode := from, overwrite; key < reach; mode = add {
 			end := min(reach, roundUp(key+1, blockDepth)) // the same cuts for any strip
-			w.times(out.slice(row, rows), scores.slice(0, rows).columns(key, end-key), values, key, 0, mode)
+			w.times(out, scores.columns(key, end-key), values, key, 0, mode)
 			key = end
 		}
-		for i := range rows {
-			w.affine(out.row(row+i), out.row(row+i), 1/totals[i], 0)
+		for i := range out.rows {
+			w.affine(out.row(i), out.row(i), 1/totals[i], 0)
 		}
+		w.copyRows(own.out.slice(t.first+query, n), rows)
 	}
-	w.copyRows(own[0].out.slice(t.first, t.queries), out.reshape(t.group*t.HeadDim))
-	w.copyRows(own[0].logSumExp.slice(t.first, t.queries), logSumExp)
+	w.copyRows(own.logSumExp.slice(t.first, t.queries), logSumExp)
+}
+
+// queriesIn returns how many queries have at least so many rows, in whole tiles.
+func queriesIn(rows, group int) int {
+	n := ceilDiv(rows, group)
+	for n*group%tileRows != 0 {
+		n++
+	}
+	return n
+}
+
+// keepOnly returns x[first:end], and clears the rest.
+func keepOnly(x []float32, first, end int) []float32 {
+	if end-first < len(x) {
+		clear(x[:first])
+		clear(x[end:])
+	}
+	return x[first:end]
 }
 
 // softmax turns each query's products into weights, which are yet to be divided by their total.

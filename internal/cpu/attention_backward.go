@@ -1,53 +1,98 @@
 package cpu
 
-import "github.com/assay/assay/internal/device"
+import (
+	"cmp"
+	"runtime"
+	"slices"
+	"sync/atomic"
 
-// The backward pass holds the scores of so many rows and keys at a time. A block
-// of keys stays in the L2 cache while all the rows go by.
-const (
-	rowBlock = 4 * strip
-	keyBlock = 3 * maxWidth
+	"github.com/assay/assay/internal/device"
 )
 
-// AttentionBackward implements [device.Device]. Each task first finds its own
-// share of the keys' and values' gradients; these are then added in a fixed order.
-func (d *Device) AttentionBackward(a device.Attention, sequences, gradients []device.Sequence) {
-	d.rounded = device.Rounded{} // it writes too much to list
-	// The parts decide the order of those sums, so they can't depend on the threads.
-	// There is a task for each head, or a few more to make an even number.
-	parts := groupSize(a) + a.Heads%2
-	var tasks []attentionTask
+// The backward pass holds the scores of about so many rows, and so many keys, at a time.
+const (
+	rowBlock = 4 * strip
+	keyBlock = 5 * maxWidth
+)
+
+// A backwardTask is a block of one KV head's keys, and all the queries that see
+// them, the last first. It alone finds those keys' gradients. It adds to a query's
+// after the task with the keys before, so that sums keep their order on any threads.
+type backwardTask struct {
+	device.Attention
+	sequence, kvHead int
+	key, keys        int       // the first, and how many
+	first, end       int       // among the sequence's queries, in whole blocks
+	position, total  int       // of the sequence's first query, and the count of all its keys
+	share            span      // of dK and dV
+	means            []float32 // Σ P ⊙ dP, for each head of each query; the first task to see a query sets it
+	before           *backwardTask
+	reached          atomic.Int64 // it is done with the queries from here on
+}
+
+// backwardTasks lists the first keys first. They have the most work, and others wait for them.
+func backwardTasks(a device.Attention, sequences, gradients []device.Sequence) (tasks []*backwardTask) {
+	block := queriesIn(rowBlock, groupSize(a))
 	for i, g := range gradients {
-		queries := 0
+		queries, total := 0, sequences[i].Keys()
 		for _, s := range g.AppendSpans(nil) {
 			queries += s.Out.Rows
 		}
-		tasks = appendTasks(tasks, a, i, queries, sequences[i].Keys(), parts)
+		for kvHead := range a.KVHeads {
+			var before *backwardTask
+			for key := 0; key < total; key += keyBlock {
+				t := &backwardTask{
+					Attention: a, sequence: i, kvHead: kvHead, key: key, keys: min(keyBlock, total-key),
+					end: queries, position: total - queries, total: total, before: before,
+				}
+				if a.Causal {
+					t.first = max(0, key-t.position) / block * block
+				}
+				if a.Causal && a.Window > 0 {
+					t.end = min(queries, roundUp(max(0, key+t.keys-1+a.Window-t.position), block))
+				}
+				t.reached.Store(int64(t.end))
+				tasks, before = append(tasks, t), t
+			}
+		}
 	}
+	slices.SortStableFunc(tasks, func(s, t *backwardTask) int { return cmp.Compare(s.key, t.key) })
+	return tasks
+}
+
+// AttentionBackward implements [device.Device]. Sequences may share a prefix, so
+// each task first finds its own share of dK and dV. These are then added in a fixed order.
+func (d *Device) AttentionBackward(a device.Attention, sequences, gradients []device.Sequence) {
+	d.rounded = device.Rounded{} // it writes too much to list
 	d.shared.reset()
-	shares := make([]span, len(tasks))
-	values := 0
-	for i, t := range tasks {
-		shares[i] = span{k: d.shared.dense(t.keys, a.HeadDim), v: d.shared.dense(t.keys, a.HeadDim)}
+	tasks, values := backwardTasks(a, sequences, gradients), 0
+	for _, t := range tasks {
+		t.share = span{k: d.shared.dense(t.keys, a.HeadDim), v: d.shared.dense(t.keys, a.HeadDim)}
+		if t.before == nil {
+			t.means = d.shared.take((t.total - t.position) * groupSize(a))
+		} else {
+			t.means = t.before.means
+		}
 		values += 2 * t.keys * a.HeadDim
 	}
 	d.parallel(len(tasks), 3*attentionWork(a, sequences), func(w *worker, i int) {
-		t := &tasks[i]
-		w.attendBackward(t, spansOf(a, sequences[t.sequence], t.kvHead), spansOf(a, gradients[t.sequence], t.kvHead), shares[i])
+		t := tasks[i]
+		w.attendBackward(t, spansOf(a, sequences[t.sequence], t.kvHead), spansOf(a, gradients[t.sequence], t.kvHead))
 	})
 
+	slices.SortStableFunc(tasks, func(s, t *backwardTask) int { return cmp.Compare(s.sequence, t.sequence) })
 	d.parallel(2*a.KVHeads, values*valueCost, func(w *worker, job int) {
 		of := [...]func(span) view{span.keys, span.values}[job%2]
-		for i, t := range tasks {
+		for _, t := range tasks {
 			if t.kvHead != job/2 {
 				continue
 			}
-			spans := sequences[t.sequence].AppendSpans(nil)
-			first := 0
+			spans, first := sequences[t.sequence].AppendSpans(nil), 0
 			for j, grad := range spansOf(a, gradients[t.sequence], t.kvHead) {
-				to, from := of(grad), of(shares[i])
-				for key := range min(to.rows, t.keys-first) {
-					w.axpy(to.row(key), from.row(first+key), 1)
+				if to := of(grad); to.rows > 0 {
+					if lo, hi := max(first, t.key), min(first+to.rows, t.key+t.keys); lo < hi {
+						w.addRows(to.slice(lo-first, hi-lo), of(t.share).slice(lo-t.key, hi-lo))
+					}
 				}
 				first += spans[j].K.Rows
 			}
@@ -55,135 +100,138 @@ func (d *Device) AttentionBackward(a device.Attention, sequences, gradients []de
 	})
 }
 
-// attendBackward sets a task's dQ, and in share its dK and dV:
+// A taskBackward is the operands of a task's products.
+type taskBackward struct {
+	*worker
+	*backwardTask
+	group     int
+	k, kT, vT packed
+
+	// These are for a block of queries, and have a row for each head of each.
+	query              int // the first
+	q, dOut, dQ, p, ds view
+	logSumExp          []float32
+}
+
+// attendBackward sets a task's share of dK and dV, and adds to dQ:
 //
 //	dP = dOut Vᵀ    dS = scale · P ⊙ (dP − Σ P ⊙ dP)
 //	dV = Pᵀ dOut    dK = dSᵀ Q    dQ = dS K
 //
 // The spans' queries are laid end to end, so that the sums are the same wherever one ends.
-func (w *worker) attendBackward(t *attentionTask, spans, grads []span, share span) {
+func (w *worker) attendBackward(t *backwardTask, spans, grads []span) {
 	for i, g := range grads {
 		if g.out.rows == 0 { // its queries stay out
 			spans[i], grads[i] = span{k: spans[i].k, v: spans[i].v}, span{}
 		}
 	}
-	rowsOf := func(spans []span, of func(span) view) view {
-		return w.join(spans, of, t.first, t.queries).reshape(t.HeadDim)
-	}
 	paired := w.roundsTo(t.Precision)
-	b := taskBackward{worker: w, attentionTask: t, dK: share.k, dV: share.v}
-	b.logSumExp = w.join(spans, span.logSumExps, t.first, t.queries).data
-	b.q = rowsOf(spans, span.queries)
-	b.queries = w.operand(b.q, paired)
-	b.dOut = rowsOf(grads, span.outputs)
-	b.upstream = w.operand(b.dOut, paired)
-	out := rowsOf(spans, span.outputs)
-	b.mean = w.scratch.take(out.rows)
-	for i := range b.mean {
-		b.mean[i] = w.dot(b.dOut.row(i), out.row(i))
-	}
-	b.dQ = out // which has served
-	b.k = w.joinedOperand(spans, span.keys, t.keys, paired)
-	b.kT = w.joinedTransposed(spans, span.keys, t.keys, paired)
-	b.vT = w.joinedTransposed(spans, span.values, t.keys, paired)
-	b.p, b.ds = w.scratch.matrix(rowBlock, keyBlock), w.scratch.matrix(rowBlock, keyBlock)
-	clear(b.dQ.data)
-	clear(b.dK.data)
-	clear(b.dV.data)
+	b := taskBackward{worker: w, backwardTask: t, group: groupSize(t.Attention)}
+	b.k = w.joinedOperand(spans, span.keys, t.key, t.keys, paired)
+	b.kT = w.joinedTransposed(spans, span.keys, t.key, t.keys, paired)
+	b.vT = w.joinedTransposed(spans, span.values, t.key, t.keys, paired)
+	clear(t.share.k.data)
+	clear(t.share.v.data)
 
-	for key := 0; key < t.keys; key += keyBlock {
-		for row := 0; row < b.q.rows; row += rowBlock {
-			b.addBlock(row, min(rowBlock, b.q.rows-row), key)
+	block, used := queriesIn(rowBlock, b.group), w.scratch.used
+	for end := t.end; end > t.first; end, w.scratch.used = b.query, used {
+		b.query = (end - 1) / block * block
+		for !t.starts(b.query) && t.before.reached.Load() > int64(b.query) {
+			runtime.Gosched()
 		}
+		b.addBlock(spans, grads, end-b.query)
+		t.reached.Store(int64(b.query))
 	}
-	dQ := b.dQ.reshape(t.group * t.HeadDim)
-	eachPiece(grads, span.queries, t.first, t.queries, func(at int, piece view) { w.copyRows(piece, dQ.slice(at, piece.rows)) })
 }
 
-// A taskBackward is the operands and the sums of one task's backward pass.
-type taskBackward struct {
-	*worker
-	*attentionTask
-	q, dOut                      view
-	queries, upstream, k, kT, vT packed
-	logSumExp, mean              []float32 // of each row; the mean is Σ P ⊙ dP
-	p, ds                        view      // for a block
-	dQ, dK, dV                   view
-}
+// starts reports whether no earlier task sees a query's block.
+func (t *backwardTask) starts(query int) bool { return t.before == nil || query >= t.before.end }
 
-// visibleIn returns which keys a row sees of the block that starts at a key.
-func (b *taskBackward) visibleIn(row, key int) (first, end int) {
-	first, end = b.visible(row)
-	return min(max(first-key, 0), keyBlock), min(max(end-key, 0), keyBlock)
-}
-
-// addBlock adds the terms of some rows and a block of keys, where those see these.
-func (b *taskBackward) addBlock(row, rows, key int) {
-	first, _ := b.visibleIn(row, key)
-	_, keys := b.visibleIn(row+rows-1, key)
-	if first >= keys {
-		return
+// addBlock adds the terms of n queries.
+func (b *taskBackward) addBlock(spans, grads []span, n int) {
+	rowsOf := func(spans []span, of func(span) view) view { return b.join(spans, of, b.query, n).reshape(b.HeadDim) }
+	b.q, b.dOut = rowsOf(spans, span.queries), rowsOf(grads, span.outputs)
+	b.logSumExp = b.join(spans, span.logSumExps, b.query, n).data
+	rows, write := b.q.rows, b.addRows
+	if b.starts(b.query) {
+		b.dQ, write = rowsOf(spans, span.outputs), b.copyRows
+		for i := range rows {
+			b.means[b.query*b.group+i] = b.dot(b.dOut.row(i), b.dQ.row(i))
+		}
+	} else {
+		b.dQ = b.scratch.dense(rows, b.HeadDim)
 	}
-	p, ds := b.p.slice(0, rows).columns(0, keys), b.ds.slice(0, rows).columns(0, keys)
-	for i := 0; i < rows; i += strip {
-		n := min(strip, rows-i)
-		b.addStrip(p.slice(i, n), ds.slice(i, n), row+i, key)
+
+	_, keys := b.visible(b.query + n - 1)
+	b.p, b.ds = b.scratch.matrix(rows, keyBlock).columns(0, keys), b.scratch.matrix(rows, keyBlock).columns(0, keys)
+	for query, together := 0, queriesIn(strip, b.group); query < n; query += together {
+		b.addStrip(query, min(together, n-query))
 	}
-	b.addOuter(b.dV, p, b.upstream, row, key)
-	b.addOuter(b.dK, ds, b.queries, row, key)
+	b.addOuter(b.share.v, b.p, b.dOut)
+	b.addOuter(b.share.k, b.ds, b.q)
+	dQ := b.dQ.reshape(b.group * b.HeadDim)
+	eachPiece(grads, span.queries, b.query, n, func(at int, piece view) { write(piece, dQ.slice(at, piece.rows)) })
 }
 
-// addStrip sets P and dS for a few rows, and adds to their dQ.
-func (b *taskBackward) addStrip(p, ds view, row, key int) {
-	_, reach := b.visibleIn(row+p.rows-1, key)
+// visible returns which of the task's keys a query sees.
+func (t *backwardTask) visible(query int) (first, end int) {
+	first, end = t.Visible(t.position+query, t.total)
+	return min(max(first-t.key, 0), t.keys), min(max(end-t.key, 0), t.keys)
+}
+
+// addStrip sets P, dS and dQ for a few of the block's queries.
+func (b *taskBackward) addStrip(query, n int) {
+	of := func(m view) view { return m.slice(query*b.group, n*b.group) }
+	p, ds, dQ := of(b.p), of(b.ds), of(b.dQ)
+	_, reach := b.visible(b.query + query + n - 1)
 	if reach > 0 {
-		b.times(p.columns(0, b.padded(reach, b.kT)), b.q.slice(row, p.rows), b.kT, 0, key, overwrite)
-		b.times(ds.columns(0, b.padded(reach, b.vT)), b.dOut.slice(row, p.rows), b.vT, 0, key, overwrite)
+		b.times(p.columns(0, b.padded(reach, b.kT)), of(b.q), b.kT, 0, 0, overwrite)
+		b.times(ds.columns(0, b.padded(reach, b.vT)), of(b.dOut), b.vT, 0, 0, overwrite)
 	}
-	for i := range p.rows {
-		first, end := b.visibleIn(row+i, key)
-		p, ds := p.row(i), ds.row(i)
-		b.weigh(p[first:end], ds[first:end], row+i)
-		if end-first < len(p) {
-			clear(p[:first])
-			clear(p[end:])
-			clear(ds[:first])
-			clear(ds[end:])
+	for i := query; i < query+n; i++ {
+		first, end := b.visible(b.query + i)
+		for row := i * b.group; row < (i+1)*b.group; row++ {
+			b.weigh(keepOnly(b.p.row(row), first, end), keepOnly(b.ds.row(row), first, end), row)
 		}
 	}
 	if reach > 0 {
-		b.times(b.dQ.slice(row, p.rows), ds.columns(0, reach), b.k, key, 0, add)
+		b.times(dQ, ds.columns(0, reach), b.k, 0, 0, overwrite)
+	} else {
+		clear(dQ.data[:dQ.rows*dQ.cols])
 	}
 }
 
-// addOuter adds leftᵀ right to the keys' rows of sum. Each strip of keys skips the rows that come before it.
-func (b *taskBackward) addOuter(sum, left view, right packed, row, key int) {
-	used := b.scratch.used
+// addOuter adds leftᵀ rows to sum. Each tile of keys skips the rows that come before it.
+func (b *taskBackward) addOuter(sum, left, rows view) {
+	used, right := b.scratch.used, b.operand(rows, b.k.paired)
 	perStep := 1
 	if right.paired {
 		left, perStep = b.pairRows(left), 2
 	}
-	for i := 0; i < left.cols; i += strip {
-		skip := 0
-		if b.Causal {
-			skip = max(0, (key+i-b.position)*b.group-row) / perStep
+	for key := 0; key < left.cols; {
+		n, skip := left.cols-key, 0
+		if ahead := b.key + key - b.position - b.query; b.Causal && ahead > -tileRows {
+			n, skip = min(n, tileRows), max(0, ahead)*b.group/perStep
+		} else if b.Causal {
+			n = min(n, -ahead/tileRows*tileRows)
 		}
-		rest := right.block(row/perStep+skip, left.rows-skip, 0, sum.cols)
-		b.multiply(sum.slice(key+i, min(strip, left.cols-i)), left.transposed().from(i, skip), rest, resume)
+		b.multiply(sum.slice(key, n), left.transposed().from(key, skip), right.block(skip, left.rows-skip, 0, sum.cols), add)
+		key += n
 	}
 	b.scratch.used = used
 }
 
 // weigh turns a row's products into P, and its dP into dS.
 func (b *taskBackward) weigh(p, ds []float32, row int) {
+	mean := b.means[b.query*b.group+row]
 	if b.SoftCap == 0 {
-		b.softmaxBackward(p, ds, b.Scale, -b.logSumExp[row], b.Scale, -b.Scale*b.mean[row])
+		b.softmaxBackward(p, ds, b.Scale, -b.logSumExp[row], b.Scale, -b.Scale*mean)
 		return
 	}
 	used := b.scratch.used
 	scale := b.softCap(p, b.Scale, b.SoftCap)
 	slopes := b.capSlopes(p)
-	b.softmaxBackward(p, ds, scale, -b.logSumExp[row], b.Scale, -b.Scale*b.mean[row])
+	b.softmaxBackward(p, ds, scale, -b.logSumExp[row], b.Scale, -b.Scale*mean)
 	b.mulAffine(ds, slopes, ds, 1, 0)
 	b.scratch.used = used
 }

@@ -159,3 +159,14 @@ func TestNegativeThreadsAreRefused(t *testing.T) {
 	_, err := New(-1)
 	require.ErrorContains(t, err, "-1 threads")
 }
+
+func TestVectorKernelsSumExponentialsAlike(t *testing.T) {
+	values := randn.New(1).Normal(150)
+	for n := 1; n <= len(values); n++ {
+		var sums []float32
+		for _, k := range accelerated() {
+			sums = append(sums, k.exp(slices.Clone(values[:n]), 2, -5))
+		}
+		require.LessOrEqual(t, len(slices.Compact(sums)), 1, "%d values", n)
+	}
+}

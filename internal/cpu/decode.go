@@ -8,7 +8,7 @@ func (w *worker) attendOne(t *attentionTask, spans []span) {
 	own := spans[len(spans)-1]
 	q, out := own.q.reshape(t.HeadDim), own.out.reshape(t.HeadDim)
 	heads := q.rows
-	first, keys := t.visible(0)
+	first, keys := t.Visible(t.position, t.keys)
 	scores, sum := w.scratch.matrix(heads, keys-first+chunk), w.scratch.matrix(heads, t.HeadDim)
 
 	panels := w.newPacked(t.HeadDim, chunk)

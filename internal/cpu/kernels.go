@@ -21,6 +21,7 @@ type kernels struct {
 	transposeRows int                                                       // rows that transpose takes
 	transpose     func(dst, src []float32, dstRow, srcRow, cols, ahead int) // 4 divides cols; it prefetches src so many values ahead
 	move          func(dst, src []float32, dstRow, srcRow, rows, cols int)  // copies at least one row
+	accumulate    func(dst, src []float32, dstRow, srcRow, rows, cols int)  // is move, but adds
 	widen         func(dst, src []float32, width int)                       // turns each row of pairs into two of a panel
 
 	narrow     func(dst, src []float32)            // rounds all of src into pairs
@@ -90,7 +91,7 @@ const goWidth = 8
 func portable() *kernels {
 	return &kernels{
 		name: "go", width: goWidth, tile: tileGo, pairTile: pairTileGo, int8Tile: int8TileGo, quantise: quantiseGo,
-		transposeRows: 8, transpose: transposeGo, move: moveGo, widen: widenGo,
+		transposeRows: 8, transpose: transposeGo, move: moveGo, accumulate: accumulateGo, widen: widenGo,
 		narrow: narrowGo, interleave: interleaveGo, flipSquare: flipSquareGo,
 		expand8: expand8Go, expand4: expand4Go, recur: recurGo,
 		affine: affineGo, axpy: axpyGo, mulAffine: mulAffineGo, mulAdd: mulAddGo, rotate: rotateGo,
@@ -135,6 +136,12 @@ func transposeGo(dst, src []float32, dstRow, srcRow, cols, _ int) {
 func moveGo(dst, src []float32, dstRow, srcRow, rows, cols int) {
 	for i := range rows {
 		copy(dst[i*dstRow:][:cols], src[i*srcRow:])
+	}
+}
+
+func accumulateGo(dst, src []float32, dstRow, srcRow, rows, cols int) {
+	for i := range rows {
+		axpyGo(dst[i*dstRow:][:cols], src[i*srcRow:], 1)
 	}
 }
 

@@ -13,7 +13,7 @@ func accelerated() []*kernels {
 	}
 	avx2 := kernels{
 		name: "avx2", width: 16, tile: tileAVX2, rowTile: rowTileAVX2, limit: limitAVX2, int8Tile: int8TileAVX2, quantise: quantiseAVX2,
-		transposeRows: 8, transpose: transposeAVX2, move: moveAVX2, widen: widenAVX2,
+		transposeRows: 8, transpose: transposeAVX2, move: moveAVX2, accumulate: accumulateAVX2, widen: widenAVX2,
 		narrow: narrowGo, interleave: interleaveGo, flipSquare: flipSquareGo,
 		expand8: expand8AVX2, expand4: expand4AVX2, recur: recurAVX2,
 		affine: affineAVX2, axpy: axpyAVX2, mulAffine: mulAffineAVX2, mulAdd: mulAddAVX2, rotate: rotateAVX2,
@@ -29,6 +29,7 @@ func accelerated() []*kernels {
 	k.name, k.width, k.tile, k.halfTile, k.limit = "avx512", 64, tileAVX512, halfTileAVX512, limitAVX512
 	k.rowTile, k.expand8, k.expand4, k.recur = rowTileAVX512, expand8AVX512, expand4AVX512, recurAVX512
 	k.transposeRows, k.transpose, k.move, k.widen = 16, transposeAVX512, moveAVX512, widenAVX512
+	k.accumulate = accumulateAVX512
 	k.max, k.exp, k.swiglu, k.swigluBackward = maxAVX512, expAVX512, swigluAVX512, swigluBackwardAVX512
 	k.geluTanh, k.geluTanhBackward, k.gelu = geluTanhAVX512, geluTanhBackwardAVX512, geluAVX512
 	k.geluBackward, k.tanh, k.softmaxBackward = geluBackwardAVX512, tanhAVX512, softmaxBackwardAVX512
@@ -55,6 +56,7 @@ func quantiseAVX2(dst, src []float32)
 func limitAVX2(multiplies int)
 func transposeAVX2(dst, src []float32, dstRow, srcRow, cols, ahead int)
 func moveAVX2(dst, src []float32, dstRow, srcRow, rows, cols int)
+func accumulateAVX2(dst, src []float32, dstRow, srcRow, rows, cols int)
 func widenAVX2(dst, src []float32, width int)
 func expand8AVX2(dst, words, scales []float32)
 func expand4AVX2(dst, words, scales []float32)
@@ -82,6 +84,7 @@ func int8TileAVX512(t *tile)
 func limitAVX512(multiplies int)
 func transposeAVX512(dst, src []float32, dstRow, srcRow, cols, ahead int)
 func moveAVX512(dst, src []float32, dstRow, srcRow, rows, cols int)
+func accumulateAVX512(dst, src []float32, dstRow, srcRow, rows, cols int)
 func widenAVX512(dst, src []float32, width int)
 func expand8AVX512(dst, words, scales []float32)
 func expand4AVX512(dst, words, scales []float32)

@@ -76,9 +76,8 @@ const (
 	maxWidth   = 64
 )
 
-// A tall a that is transposed is read across so many of its rows at once. The
-// processor can fetch ahead in that many, and not in a block's worth.
-const shallowDepth = 32
+// A tall a that is transposed is read across so many of its rows at once, so that their lines stay in the L1 cache.
+const shallowDepth = 128
 
 // A product is c = a b + bias, where b is produced a block at a time.
 type product struct {
@@ -144,6 +143,9 @@ func newGrid(panels, panelsPerBlock, tiles, threads int) grid {
 	const minTiles = 16 // to pay for fetching b
 	across := ceilDiv(panels, panelsPerBlock)
 	down := min(tiles/minTiles, 3*ceilDiv(threads, across))
+	if across == 1 { // as with an adapter's factor, where fetching b is much of a task
+		down = min(down, threads)
+	}
 	if threads == 1 || down < 2 {
 		across = min(panels, roundUp(across, threads))
 		return grid{across, across, 1}
@@ -224,14 +226,31 @@ func (d *Device) linearBackward(dx, dy view, weight weight, mode device.Mode) {
 	d.run(product{c: dx, a: dy.plain(), depth: dy.cols, b: block, mode: mode})
 }
 
-// SumOuter implements [device.Device].
+// SumOuter implements [device.Device]. The wider operand goes on the left, where the
+// kernel fetches it while it multiplies. Only the narrower one is then packed.
 func (d *Device) SumOuter(sum, x, y device.Matrix) {
 	if x.Empty() {
 		return
 	}
-	right := open(y)
-	block := func(w *worker, row, depth, col, cols int) packed {
-		return w.pack(right.slice(row, depth).columns(col, cols))
+	to := d.write(sum)
+	if x.Cols >= y.Cols {
+		d.outer(to, open(x), open(y), device.Add)
+		return
 	}
-	d.run(product{c: d.write(sum), a: open(x).transposed(), depth: right.rows, b: block, mode: device.Add, shallow: x.Cols > y.Cols})
+	d.shared.reset()
+	flipped := d.shared.matrix(to.cols, to.rows)
+	d.outer(flipped, open(y), open(x), device.Set)
+	d.parallel(ceilDiv(to.cols, blockCols), to.rows*to.cols*valueCost, func(w *worker, i int) {
+		part := w.scratch.matrix(to.rows, min(blockCols, to.cols-i*blockCols))
+		w.transposeInto(part.data, part.stride, flipped.slice(i*blockCols, part.cols))
+		w.addRows(to.columns(i*blockCols, part.cols), part)
+	})
+}
+
+// outer computes c = xᵀ y.
+func (d *Device) outer(c, x, y view, mode device.Mode) {
+	block := func(w *worker, row, depth, col, cols int) packed {
+		return w.pack(y.slice(row, depth).columns(col, cols))
+	}
+	d.run(product{c: c, a: x.transposed(), depth: y.rows, b: block, mode: mode, shallow: true})
 }

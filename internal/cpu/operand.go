@@ -22,13 +22,13 @@ func (w *worker) join(spans []span, of func(span) view, first, n int) view {
 	return out
 }
 
-// joinedOperand is [worker.operand] of the first n of them.
-func (w *worker) joinedOperand(spans []span, of func(span) view, n int, paired bool) packed {
+// joinedOperand is [worker.operand] of them.
+func (w *worker) joinedOperand(spans []span, of func(span) view, first, n int, paired bool) packed {
 	if paired { // a pair may lie across two spans
-		return w.operand(w.join(spans, of, 0, n), paired)
+		return w.operand(w.join(spans, of, first, n), paired)
 	}
 	p := w.newPacked(n, of(spans[len(spans)-1]).cols)
-	eachPiece(spans, of, 0, n, func(at int, piece view) { w.packRows(p, at, piece) })
+	eachPiece(spans, of, first, n, func(at int, piece view) { w.packRows(p, at, piece) })
 	return p
 }
 
@@ -42,15 +42,15 @@ func (w *worker) operand(v view, paired bool) packed {
 	return p
 }
 
-// joinedTransposed packs the transpose of the spans' first n rows.
-func (w *worker) joinedTransposed(spans []span, of func(span) view, n int, paired bool) packed {
+// joinedTransposed packs their transpose.
+func (w *worker) joinedTransposed(spans []span, of func(span) view, first, n int, paired bool) packed {
 	depth := of(spans[len(spans)-1]).cols
 	if paired {
 		depth = pairs(depth)
 	}
 	p := w.newPacked(depth, n)
 	p.paired = paired
-	eachPiece(spans, of, 0, n, func(at int, piece view) {
+	eachPiece(spans, of, first, n, func(at int, piece view) {
 		if paired {
 			piece = w.pairColumns(piece)
 		}

@@ -50,9 +50,14 @@ func (w *worker) packRows(p packed, row int, src view) {
 }
 
 // copyRows fills dst from the first rows of src.
-func (w *worker) copyRows(dst, src view) {
+func (w *worker) copyRows(dst, src view) { eachOfRows(w.move, dst, src) }
+
+// addRows adds them.
+func (w *worker) addRows(dst, src view) { eachOfRows(w.accumulate, dst, src) }
+
+func eachOfRows(kernel func(dst, src []float32, dstRow, srcRow, rows, cols int), dst, src view) {
 	if rows, cols := dst.rows, dst.cols; rows > 0 {
-		w.move(dst.data[:(rows-1)*dst.stride+cols], src.data[:(rows-1)*src.stride+cols], dst.stride, src.stride, rows, cols)
+		kernel(dst.data[:(rows-1)*dst.stride+cols], src.data[:(rows-1)*src.stride+cols], dst.stride, src.stride, rows, cols)
 	}
 }
 

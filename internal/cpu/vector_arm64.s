@@ -261,19 +261,16 @@ loop4:
 	FMOVQ 176(R10), F4
 	VMOV V4.B16, V9.B16
 	WORD $0x4e26cd09 // fmla v9, v8, v6
-	FMOVQ 176(R10), F4
-	VMOV V4.B16, V8.B16
-	WORD $0x4e26cd28 // fmla v8, v9, v6
-	WORD $0x6e27dd04 // fmul v4, v8, v7
-	FMOVQ 16(R10), F6
-	WORD $0x6ea5e4c7 // fcmgt v7, v6, v5
-	WORD $0x4e671c84 // bic v4, v4, v7
-	FMOVQ F4, (R0)
-	FMOVQ (R1), F5
-	VMOV V3.B16, V6.B16
-	WORD $0x4e22cca6 // fmla v6, v5, v2
-	WORD $0x6e26dc85 // fmul v5, v4, v6
-	FMOVQ F5, (R1)
+	FMOVQ 16(R10), F4
+	WORD $0x6e27dd26 // fmul v6, v9, v7
+	WORD $0x6ea5e487 // fcmgt v7, v4, v5
+	WORD $0x4e671cc6 // bic v6, v6, v7
+	FMOVQ F6, (R0)
+	FMOVQ (R1), F4
+	VMOV V3.B16, V5.B16
+	WORD $0x4e22cc85 // fmla v5, v4, v2
+	WORD $0x6e25dcc4 // fmul v4, v6, v5
+	FMOVQ F4, (R1)
 	ADD $16, R0
 	ADD $16, R1
 	SUB $4, R9
@@ -315,19 +312,16 @@ loop1:
 	FMOVQ 176(R10), F4
 	VMOV V4.B16, V9.B16
 	WORD $0x4e26cd09 // fmla v9, v8, v6
-	FMOVQ 176(R10), F4
-	VMOV V4.B16, V8.B16
-	WORD $0x4e26cd28 // fmla v8, v9, v6
-	WORD $0x6e27dd04 // fmul v4, v8, v7
-	FMOVQ 16(R10), F6
-	WORD $0x6ea5e4c7 // fcmgt v7, v6, v5
-	WORD $0x4e671c84 // bic v4, v4, v7
-	FMOVS F4, (R0)
-	FMOVS (R1), F5
-	VMOV V3.B16, V6.B16
-	WORD $0x4e22cca6 // fmla v6, v5, v2
-	WORD $0x6e26dc85 // fmul v5, v4, v6
-	FMOVS F5, (R1)
+	FMOVQ 16(R10), F4
+	WORD $0x6e27dd26 // fmul v6, v9, v7
+	WORD $0x6ea5e487 // fcmgt v7, v4, v5
+	WORD $0x4e671cc6 // bic v6, v6, v7
+	FMOVS F6, (R0)
+	FMOVS (R1), F4
+	VMOV V3.B16, V5.B16
+	WORD $0x4e22cc85 // fmla v5, v4, v2
+	WORD $0x6e25dcc4 // fmul v4, v6, v5
+	FMOVS F4, (R1)
 	ADD $4, R0
 	ADD $4, R1
 	SUB $1, R9
@@ -380,21 +374,18 @@ loop4:
 	FMOVQ 176(R10), F1
 	VMOV V1.B16, V6.B16
 	WORD $0x4e23cca6 // fmla v6, v5, v3
+	FMOVQ 16(R10), F1
+	WORD $0x6e24dcc3 // fmul v3, v6, v4
+	WORD $0x6ea2e424 // fcmgt v4, v1, v2
+	WORD $0x4e641c63 // bic v3, v3, v4
 	FMOVQ 176(R10), F1
-	VMOV V1.B16, V5.B16
-	WORD $0x4e23ccc5 // fmla v5, v6, v3
-	WORD $0x6e24dca1 // fmul v1, v5, v4
-	FMOVQ 16(R10), F3
-	WORD $0x6ea2e464 // fcmgt v4, v3, v2
-	WORD $0x4e641c21 // bic v1, v1, v4
 	FMOVQ 176(R10), F2
-	FMOVQ 176(R10), F3
-	WORD $0x4e21d464 // fadd v4, v3, v1
-	WORD $0x6e24fc41 // fdiv v1, v2, v4
-	WORD $0x6e21dc02 // fmul v2, v0, v1
+	WORD $0x4e23d444 // fadd v4, v2, v3
+	WORD $0x6e24fc22 // fdiv v2, v1, v4
+	WORD $0x6e22dc01 // fmul v1, v0, v2
 	FMOVQ (R2), F0
-	WORD $0x6e20dc41 // fmul v1, v2, v0
-	FMOVQ F1, (R0)
+	WORD $0x6e20dc22 // fmul v2, v1, v0
+	FMOVQ F2, (R0)
 	ADD $16, R0
 	ADD $16, R1
 	ADD $16, R2
@@ -439,21 +430,18 @@ loop1:
 	FMOVQ 176(R10), F1
 	VMOV V1.B16, V6.B16
 	WORD $0x4e23cca6 // fmla v6, v5, v3
+	FMOVQ 16(R10), F1
+	WORD $0x6e24dcc3 // fmul v3, v6, v4
+	WORD $0x6ea2e424 // fcmgt v4, v1, v2
+	WORD $0x4e641c63 // bic v3, v3, v4
 	FMOVQ 176(R10), F1
-	VMOV V1.B16, V5.B16
-	WORD $0x4e23ccc5 // fmla v5, v6, v3
-	WORD $0x6e24dca1 // fmul v1, v5, v4
-	FMOVQ 16(R10), F3
-	WORD $0x6ea2e464 // fcmgt v4, v3, v2
-	WORD $0x4e641c21 // bic v1, v1, v4
 	FMOVQ 176(R10), F2
-	FMOVQ 176(R10), F3
-	WORD $0x4e21d464 // fadd v4, v3, v1
-	WORD $0x6e24fc41 // fdiv v1, v2, v4
-	WORD $0x6e21dc02 // fmul v2, v0, v1
+	WORD $0x4e23d444 // fadd v4, v2, v3
+	WORD $0x6e24fc22 // fdiv v2, v1, v4
+	WORD $0x6e22dc01 // fmul v1, v0, v2
 	FMOVS (R2), F0
-	WORD $0x6e20dc41 // fmul v1, v2, v0
-	FMOVS F1, (R0)
+	WORD $0x6e20dc22 // fmul v2, v1, v0
+	FMOVS F2, (R0)
 	ADD $4, R0
 	ADD $4, R1
 	ADD $4, R2
@@ -510,26 +498,23 @@ loop4:
 	FMOVQ 176(R10), F2
 	VMOV V2.B16, V7.B16
 	WORD $0x4e24ccc7 // fmla v7, v6, v4
+	FMOVQ 16(R10), F2
+	WORD $0x6e25dce4 // fmul v4, v7, v5
+	WORD $0x6ea3e445 // fcmgt v5, v2, v3
+	WORD $0x4e651c84 // bic v4, v4, v5
 	FMOVQ 176(R10), F2
-	VMOV V2.B16, V6.B16
-	WORD $0x4e24cce6 // fmla v6, v7, v4
-	WORD $0x6e25dcc2 // fmul v2, v6, v5
-	FMOVQ 16(R10), F4
-	WORD $0x6ea3e485 // fcmgt v5, v4, v3
-	WORD $0x4e651c42 // bic v2, v2, v5
 	FMOVQ 176(R10), F3
-	FMOVQ 176(R10), F4
-	WORD $0x4e22d485 // fadd v5, v4, v2
-	WORD $0x6e25fc62 // fdiv v2, v3, v5
-	WORD $0x6e22dc03 // fmul v3, v0, v2
-	WORD $0x6e23dc20 // fmul v0, v1, v3
+	WORD $0x4e24d465 // fadd v5, v3, v4
+	WORD $0x6e25fc43 // fdiv v3, v2, v5
+	WORD $0x6e23dc02 // fmul v2, v0, v3
+	WORD $0x6e22dc20 // fmul v0, v1, v2
 	FMOVQ F0, (R1)
 	FMOVQ (R4), F0
 	WORD $0x6e20dc24 // fmul v4, v1, v0
 	FMOVQ 176(R10), F0
-	WORD $0x4ea2d401 // fsub v1, v0, v2
-	WORD $0x4e21cc62 // fmla v2, v3, v1
-	WORD $0x6e22dc80 // fmul v0, v4, v2
+	WORD $0x4ea3d401 // fsub v1, v0, v3
+	WORD $0x4e21cc43 // fmla v3, v2, v1
+	WORD $0x6e23dc80 // fmul v0, v4, v3
 	FMOVQ F0, (R0)
 	ADD $16, R0
 	ADD $16, R1
@@ -578,26 +563,23 @@ loop1:
 	FMOVQ 176(R10), F2
 	VMOV V2.B16, V7.B16
 	WORD $0x4e24ccc7 // fmla v7, v6, v4
+	FMOVQ 16(R10), F2
+	WORD $0x6e25dce4 // fmul v4, v7, v5
+	WORD $0x6ea3e445 // fcmgt v5, v2, v3
+	WORD $0x4e651c84 // bic v4, v4, v5
 	FMOVQ 176(R10), F2
-	VMOV V2.B16, V6.B16
-	WORD $0x4e24cce6 // fmla v6, v7, v4
-	WORD $0x6e25dcc2 // fmul v2, v6, v5
-	FMOVQ 16(R10), F4
-	WORD $0x6ea3e485 // fcmgt v5, v4, v3
-	WORD $0x4e651c42 // bic v2, v2, v5
 	FMOVQ 176(R10), F3
-	FMOVQ 176(R10), F4
-	WORD $0x4e22d485 // fadd v5, v4, v2
-	WORD $0x6e25fc62 // fdiv v2, v3, v5
-	WORD $0x6e22dc03 // fmul v3, v0, v2
-	WORD $0x6e23dc20 // fmul v0, v1, v3
+	WORD $0x4e24d465 // fadd v5, v3, v4
+	WORD $0x6e25fc43 // fdiv v3, v2, v5
+	WORD $0x6e23dc02 // fmul v2, v0, v3
+	WORD $0x6e22dc20 // fmul v0, v1, v2
 	FMOVS F0, (R1)
 	FMOVS (R4), F0
 	WORD $0x6e20dc24 // fmul v4, v1, v0
 	FMOVQ 176(R10), F0
-	WORD $0x4ea2d401 // fsub v1, v0, v2
-	WORD $0x4e21cc62 // fmla v2, v3, v1
-	WORD $0x6e22dc80 // fmul v0, v4, v2
+	WORD $0x4ea3d401 // fsub v1, v0, v3
+	WORD $0x4e21cc43 // fmla v3, v2, v1
+	WORD $0x6e23dc80 // fmul v0, v4, v3
 	FMOVS F0, (R0)
 	ADD $4, R0
 	ADD $4, R1
@@ -659,16 +641,13 @@ loop4:
 	FMOVQ 176(R10), F2
 	VMOV V2.B16, V6.B16
 	WORD $0x4e23cca6 // fmla v6, v5, v3
-	FMOVQ 176(R10), F2
-	VMOV V2.B16, V5.B16
-	WORD $0x4e23ccc5 // fmla v5, v6, v3
-	WORD $0x6e24dca2 // fmul v2, v5, v4
-	FMOVQ 16(R10), F3
-	WORD $0x6ea1e464 // fcmgt v4, v3, v1
-	WORD $0x4e641c42 // bic v2, v2, v4
+	FMOVQ 16(R10), F2
+	WORD $0x6e24dcc3 // fmul v3, v6, v4
+	WORD $0x6ea1e444 // fcmgt v4, v2, v1
+	WORD $0x4e641c63 // bic v3, v3, v4
 	FMOVQ 176(R10), F1
-	FMOVQ 176(R10), F3
-	WORD $0x4e22d464 // fadd v4, v3, v2
+	FMOVQ 176(R10), F2
+	WORD $0x4e23d444 // fadd v4, v2, v3
 	WORD $0x6e24fc22 // fdiv v2, v1, v4
 	WORD $0x6e22dc01 // fmul v1, v0, v2
 	FMOVQ F1, (R0)
@@ -721,16 +700,13 @@ loop1:
 	FMOVQ 176(R10), F2
 	VMOV V2.B16, V6.B16
 	WORD $0x4e23cca6 // fmla v6, v5, v3
-	FMOVQ 176(R10), F2
-	VMOV V2.B16, V5.B16
-	WORD $0x4e23ccc5 // fmla v5, v6, v3
-	WORD $0x6e24dca2 // fmul v2, v5, v4
-	FMOVQ 16(R10), F3
-	WORD $0x6ea1e464 // fcmgt v4, v3, v1
-	WORD $0x4e641c42 // bic v2, v2, v4
+	FMOVQ 16(R10), F2
+	WORD $0x6e24dcc3 // fmul v3, v6, v4
+	WORD $0x6ea1e444 // fcmgt v4, v2, v1
+	WORD $0x4e641c63 // bic v3, v3, v4
 	FMOVQ 176(R10), F1
-	FMOVQ 176(R10), F3
-	WORD $0x4e22d464 // fadd v4, v3, v2
+	FMOVQ 176(R10), F2
+	WORD $0x4e23d444 // fadd v4, v2, v3
 	WORD $0x6e24fc22 // fdiv v2, v1, v4
 	WORD $0x6e22dc01 // fmul v1, v0, v2
 	FMOVS F1, (R0)
@@ -792,16 +768,13 @@ loop4:
 	FMOVQ 176(R10), F3
 	VMOV V3.B16, V7.B16
 	WORD $0x4e24ccc7 // fmla v7, v6, v4
-	FMOVQ 176(R10), F3
-	VMOV V3.B16, V6.B16
-	WORD $0x4e24cce6 // fmla v6, v7, v4
-	WORD $0x6e25dcc3 // fmul v3, v6, v5
-	FMOVQ 16(R10), F4
-	WORD $0x6ea2e485 // fcmgt v5, v4, v2
-	WORD $0x4e651c63 // bic v3, v3, v5
+	FMOVQ 16(R10), F3
+	WORD $0x6e25dce4 // fmul v4, v7, v5
+	WORD $0x6ea2e465 // fcmgt v5, v3, v2
+	WORD $0x4e651c84 // bic v4, v4, v5
 	FMOVQ 176(R10), F2
-	FMOVQ 176(R10), F4
-	WORD $0x4e23d485 // fadd v5, v4, v3
+	FMOVQ 176(R10), F3
+	WORD $0x4e24d465 // fadd v5, v3, v4
 	WORD $0x6e25fc43 // fdiv v3, v2, v5
 	WORD $0x6e23dc02 // fmul v2, v0, v3
 	FMOVQ 256(R10), F0
@@ -865,16 +838,13 @@ loop1:
 	FMOVQ 176(R10), F3
 	VMOV V3.B16, V7.B16
 	WORD $0x4e24ccc7 // fmla v7, v6, v4
-	FMOVQ 176(R10), F3
-	VMOV V3.B16, V6.B16
-	WORD $0x4e24cce6 // fmla v6, v7, v4
-	WORD $0x6e25dcc3 // fmul v3, v6, v5
-	FMOVQ 16(R10), F4
-	WORD $0x6ea2e485 // fcmgt v5, v4, v2
-	WORD $0x4e651c63 // bic v3, v3, v5
+	FMOVQ 16(R10), F3
+	WORD $0x6e25dce4 // fmul v4, v7, v5
+	WORD $0x6ea2e465 // fcmgt v5, v3, v2
+	WORD $0x4e651c84 // bic v4, v4, v5
 	FMOVQ 176(R10), F2
-	FMOVQ 176(R10), F4
-	WORD $0x4e23d485 // fadd v5, v4, v3
+	FMOVQ 176(R10), F3
+	WORD $0x4e24d465 // fadd v5, v3, v4
 	WORD $0x6e25fc43 // fdiv v3, v2, v5
 	WORD $0x6e23dc02 // fmul v2, v0, v3
 	FMOVQ 256(R10), F0
@@ -948,36 +918,33 @@ loop4:
 	FMOVQ 176(R10), F2
 	VMOV V2.B16, V8.B16
 	WORD $0x4e24cce8 // fmla v8, v7, v4
-	FMOVQ 176(R10), F2
-	VMOV V2.B16, V7.B16
-	WORD $0x4e24cd07 // fmla v7, v8, v4
-	WORD $0x6e26dce2 // fmul v2, v7, v6
-	FMOVQ 16(R10), F4
-	WORD $0x6ea5e486 // fcmgt v6, v4, v5
-	WORD $0x4e661c42 // bic v2, v2, v6
-	FMOVQ 304(R10), F4
+	FMOVQ 16(R10), F2
+	WORD $0x6e26dd04 // fmul v4, v8, v6
+	WORD $0x6ea5e446 // fcmgt v6, v2, v5
+	WORD $0x4e661c84 // bic v4, v4, v6
+	FMOVQ 304(R10), F2
 	FMOVQ 320(R10), F5
 	VMOV V5.B16, V6.B16
-	WORD $0x4e23cc86 // fmla v6, v4, v3
-	FMOVQ 336(R10), F4
-	VMOV V4.B16, V5.B16
+	WORD $0x4e23cc46 // fmla v6, v2, v3
+	FMOVQ 336(R10), F2
+	VMOV V2.B16, V5.B16
 	WORD $0x4e23ccc5 // fmla v5, v6, v3
-	FMOVQ 352(R10), F4
-	VMOV V4.B16, V6.B16
+	FMOVQ 352(R10), F2
+	VMOV V2.B16, V6.B16
 	WORD $0x4e23cca6 // fmla v6, v5, v3
-	FMOVQ 368(R10), F4
-	VMOV V4.B16, V5.B16
+	FMOVQ 368(R10), F2
+	VMOV V2.B16, V5.B16
 	WORD $0x4e23ccc5 // fmla v5, v6, v3
-	FMOVQ 208(R10), F4
-	VMOV V4.B16, V6.B16
+	FMOVQ 208(R10), F2
+	VMOV V2.B16, V6.B16
 	WORD $0x4e23cca6 // fmla v6, v5, v3
-	WORD $0x6e22dcc3 // fmul v3, v6, v2
-	FMOVQ 288(R10), F2
-	WORD $0x6e22dc24 // fmul v4, v1, v2
+	WORD $0x6e24dcc2 // fmul v2, v6, v4
+	FMOVQ 288(R10), F3
+	WORD $0x6e23dc24 // fmul v4, v1, v3
 	FMOVQ 208(R10), F1
-	WORD $0x4e20f422 // fmax v2, v1, v0
-	WORD $0x4e23cc82 // fmla v2, v4, v3
-	FMOVQ F2, (R0)
+	WORD $0x4e20f423 // fmax v3, v1, v0
+	WORD $0x4e22cc83 // fmla v3, v4, v2
+	FMOVQ F3, (R0)
 	ADD $16, R0
 	ADD $16, R1
 	SUB $4, R9
@@ -1029,36 +996,33 @@ loop1:
 	FMOVQ 176(R10), F2
 	VMOV V2.B16, V8.B16
 	WORD $0x4e24cce8 // fmla v8, v7, v4
-	FMOVQ 176(R10), F2
-	VMOV V2.B16, V7.B16
-	WORD $0x4e24cd07 // fmla v7, v8, v4
-	WORD $0x6e26dce2 // fmul v2, v7, v6
-	FMOVQ 16(R10), F4
-	WORD $0x6ea5e486 // fcmgt v6, v4, v5
-	WORD $0x4e661c42 // bic v2, v2, v6
-	FMOVQ 304(R10), F4
+	FMOVQ 16(R10), F2
+	WORD $0x6e26dd04 // fmul v4, v8, v6
+	WORD $0x6ea5e446 // fcmgt v6, v2, v5
+	WORD $0x4e661c84 // bic v4, v4, v6
+	FMOVQ 304(R10), F2
 	FMOVQ 320(R10), F5
 	VMOV V5.B16, V6.B16
-	WORD $0x4e23cc86 // fmla v6, v4, v3
-	FMOVQ 336(R10), F4
-	VMOV V4.B16, V5.B16
+	WORD $0x4e23cc46 // fmla v6, v2, v3
+	FMOVQ 336(R10), F2
+	VMOV V2.B16, V5.B16
 	WORD $0x4e23ccc5 // fmla v5, v6, v3
-	FMOVQ 352(R10), F4
-	VMOV V4.B16, V6.B16
+	FMOVQ 352(R10), F2
+	VMOV V2.B16, V6.B16
 	WORD $0x4e23cca6 // fmla v6, v5, v3
-	FMOVQ 368(R10), F4
-	VMOV V4.B16, V5.B16
+	FMOVQ 368(R10), F2
+	VMOV V2.B16, V5.B16
 	WORD $0x4e23ccc5 // fmla v5, v6, v3
-	FMOVQ 208(R10), F4
-	VMOV V4.B16, V6.B16
+	FMOVQ 208(R10), F2
+	VMOV V2.B16, V6.B16
 	WORD $0x4e23cca6 // fmla v6, v5, v3
-	WORD $0x6e22dcc3 // fmul v3, v6, v2
-	FMOVQ 288(R10), F2
-	WORD $0x6e22dc24 // fmul v4, v1, v2
+	WORD $0x6e24dcc2 // fmul v2, v6, v4
+	FMOVQ 288(R10), F3
+	WORD $0x6e23dc24 // fmul v4, v1, v3
 	FMOVQ 208(R10), F1
-	WORD $0x4e20f422 // fmax v2, v1, v0
-	WORD $0x4e23cc82 // fmla v2, v4, v3
-	FMOVS F2, (R0)
+	WORD $0x4e20f423 // fmax v3, v1, v0
+	WORD $0x4e22cc83 // fmla v3, v4, v2
+	FMOVS F3, (R0)
 	ADD $4, R0
 	ADD $4, R1
 	SUB $1, R9
@@ -1119,44 +1083,41 @@ loop4:
 	FMOVQ 176(R10), F1
 	VMOV V1.B16, V7.B16
 	WORD $0x4e22ccc7 // fmla v7, v6, v2
-	FMOVQ 176(R10), F1
-	VMOV V1.B16, V6.B16
-	WORD $0x4e22cce6 // fmla v6, v7, v2
-	WORD $0x6e25dcc1 // fmul v1, v6, v5
-	FMOVQ 16(R10), F2
-	WORD $0x6ea4e445 // fcmgt v5, v2, v4
-	WORD $0x4e651c21 // bic v1, v1, v5
-	FMOVQ 304(R10), F2
+	FMOVQ 16(R10), F1
+	WORD $0x6e25dce2 // fmul v2, v7, v5
+	WORD $0x6ea4e425 // fcmgt v5, v1, v4
+	WORD $0x4e651c42 // bic v2, v2, v5
+	FMOVQ 304(R10), F1
 	FMOVQ 320(R10), F4
 	VMOV V4.B16, V5.B16
-	WORD $0x4e23cc45 // fmla v5, v2, v3
-	FMOVQ 336(R10), F2
-	VMOV V2.B16, V4.B16
+	WORD $0x4e23cc25 // fmla v5, v1, v3
+	FMOVQ 336(R10), F1
+	VMOV V1.B16, V4.B16
 	WORD $0x4e23cca4 // fmla v4, v5, v3
-	FMOVQ 352(R10), F2
-	VMOV V2.B16, V5.B16
+	FMOVQ 352(R10), F1
+	VMOV V1.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	FMOVQ 368(R10), F2
-	VMOV V2.B16, V4.B16
+	FMOVQ 368(R10), F1
+	VMOV V1.B16, V4.B16
 	WORD $0x4e23cca4 // fmla v4, v5, v3
-	FMOVQ 208(R10), F2
-	VMOV V2.B16, V5.B16
+	FMOVQ 208(R10), F1
+	VMOV V1.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	WORD $0x6e21dca2 // fmul v2, v5, v1
+	WORD $0x6e22dca1 // fmul v1, v5, v2
 	FMOVQ 384(R10), F3
 	WORD $0x4e231c04 // and v4, v0, v3
-	FMOVQ 160(R10), F3
-	FMOVQ 288(R10), F5
-	FMOVQ 160(R10), F6
-	VMOV V6.B16, V7.B16
-	WORD $0x4e22cca7 // fmla v7, v5, v2
-	WORD $0x6e241ce2 // eor v2, v7, v4
-	WORD $0x4e22d464 // fadd v4, v3, v2
-	FMOVQ (R1), F2
 	FMOVQ 400(R10), F3
+	FMOVQ 288(R10), F5
+	FMOVQ 400(R10), F6
+	VMOV V6.B16, V7.B16
+	WORD $0x4e21cca7 // fmla v7, v5, v1
+	WORD $0x6e241ce1 // eor v1, v7, v4
+	WORD $0x4e21d464 // fadd v4, v3, v1
+	FMOVQ (R1), F1
+	FMOVQ 416(R10), F3
 	WORD $0x6e23dc05 // fmul v5, v0, v3
-	WORD $0x4e21cca4 // fmla v4, v5, v1
-	WORD $0x6e24dc40 // fmul v0, v2, v4
+	WORD $0x4e22cca4 // fmla v4, v5, v2
+	WORD $0x6e24dc20 // fmul v0, v1, v4
 	FMOVQ F0, (R0)
 	ADD $16, R0
 	ADD $16, R1
@@ -1210,44 +1171,41 @@ loop1:
 	FMOVQ 176(R10), F1
 	VMOV V1.B16, V7.B16
 	WORD $0x4e22ccc7 // fmla v7, v6, v2
-	FMOVQ 176(R10), F1
-	VMOV V1.B16, V6.B16
-	WORD $0x4e22cce6 // fmla v6, v7, v2
-	WORD $0x6e25dcc1 // fmul v1, v6, v5
-	FMOVQ 16(R10), F2
-	WORD $0x6ea4e445 // fcmgt v5, v2, v4
-	WORD $0x4e651c21 // bic v1, v1, v5
-	FMOVQ 304(R10), F2
+	FMOVQ 16(R10), F1
+	WORD $0x6e25dce2 // fmul v2, v7, v5
+	WORD $0x6ea4e425 // fcmgt v5, v1, v4
+	WORD $0x4e651c42 // bic v2, v2, v5
+	FMOVQ 304(R10), F1
 	FMOVQ 320(R10), F4
 	VMOV V4.B16, V5.B16
-	WORD $0x4e23cc45 // fmla v5, v2, v3
-	FMOVQ 336(R10), F2
-	VMOV V2.B16, V4.B16
+	WORD $0x4e23cc25 // fmla v5, v1, v3
+	FMOVQ 336(R10), F1
+	VMOV V1.B16, V4.B16
 	WORD $0x4e23cca4 // fmla v4, v5, v3
-	FMOVQ 352(R10), F2
-	VMOV V2.B16, V5.B16
+	FMOVQ 352(R10), F1
+	VMOV V1.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	FMOVQ 368(R10), F2
-	VMOV V2.B16, V4.B16
+	FMOVQ 368(R10), F1
+	VMOV V1.B16, V4.B16
 	WORD $0x4e23cca4 // fmla v4, v5, v3
-	FMOVQ 208(R10), F2
-	VMOV V2.B16, V5.B16
+	FMOVQ 208(R10), F1
+	VMOV V1.B16, V5.B16
 	WORD $0x4e23cc85 // fmla v5, v4, v3
-	WORD $0x6e21dca2 // fmul v2, v5, v1
+	WORD $0x6e22dca1 // fmul v1, v5, v2
 	FMOVQ 384(R10), F3
 	WORD $0x4e231c04 // and v4, v0, v3
-	FMOVQ 160(R10), F3
-	FMOVQ 288(R10), F5
-	FMOVQ 160(R10), F6
-	VMOV V6.B16, V7.B16
-	WORD $0x4e22cca7 // fmla v7, v5, v2
-	WORD $0x6e241ce2 // eor v2, v7, v4
-	WORD $0x4e22d464 // fadd v4, v3, v2
-	FMOVS (R1), F2
 	FMOVQ 400(R10), F3
+	FMOVQ 288(R10), F5
+	FMOVQ 400(R10), F6
+	VMOV V6.B16, V7.B16
+	WORD $0x4e21cca7 // fmla v7, v5, v1
+	WORD $0x6e241ce1 // eor v1, v7, v4
+	WORD $0x4e21d464 // fadd v4, v3, v1
+	FMOVS (R1), F1
+	FMOVQ 416(R10), F3
 	WORD $0x6e23dc05 // fmul v5, v0, v3
-	WORD $0x4e21cca4 // fmla v4, v5, v1
-	WORD $0x6e24dc40 // fmul v0, v2, v4
+	WORD $0x4e22cca4 // fmla v4, v5, v2
+	WORD $0x6e24dc20 // fmul v0, v1, v4
 	FMOVS F0, (R0)
 	ADD $4, R0
 	ADD $4, R1
@@ -1284,20 +1242,20 @@ loop4:
 	FMOVQ 80(R10), F2
 	WORD $0x4e22cc81 // fmla v1, v4, v2
 	VSHL $23, V3.S4, V3.S4
-	FMOVQ 416(R10), F2
-	FMOVQ 96(R10), F4
+	FMOVQ 432(R10), F2
+	FMOVQ 448(R10), F4
 	VMOV V4.B16, V5.B16
 	WORD $0x4e21cc45 // fmla v5, v2, v1
-	FMOVQ 112(R10), F2
+	FMOVQ 464(R10), F2
 	VMOV V2.B16, V4.B16
 	WORD $0x4e21cca4 // fmla v4, v5, v1
-	FMOVQ 128(R10), F2
+	FMOVQ 480(R10), F2
 	VMOV V2.B16, V5.B16
 	WORD $0x4e21cc85 // fmla v5, v4, v1
-	FMOVQ 144(R10), F2
+	FMOVQ 496(R10), F2
 	VMOV V2.B16, V4.B16
 	WORD $0x4e21cca4 // fmla v4, v5, v1
-	FMOVQ 160(R10), F2
+	FMOVQ 400(R10), F2
 	VMOV V2.B16, V5.B16
 	WORD $0x4e21cc85 // fmla v5, v4, v1
 	FMOVQ 176(R10), F2
@@ -1307,7 +1265,7 @@ loop4:
 	FMOVQ 176(R10), F1
 	WORD $0x4ea1d464 // fsub v4, v3, v1
 	WORD $0x4e23cc44 // fmla v4, v2, v3
-	FMOVQ 432(R10), F1
+	FMOVQ 512(R10), F1
 	WORD $0x4e21d482 // fadd v2, v4, v1
 	WORD $0x6e22fc81 // fdiv v1, v4, v2
 	FMOVQ F1, (R0)
@@ -1335,20 +1293,20 @@ loop1:
 	FMOVQ 80(R10), F2
 	WORD $0x4e22cc81 // fmla v1, v4, v2
 	VSHL $23, V3.S4, V3.S4
-	FMOVQ 416(R10), F2
-	FMOVQ 96(R10), F4
+	FMOVQ 432(R10), F2
+	FMOVQ 448(R10), F4
 	VMOV V4.B16, V5.B16
 	WORD $0x4e21cc45 // fmla v5, v2, v1
-	FMOVQ 112(R10), F2
+	FMOVQ 464(R10), F2
 	VMOV V2.B16, V4.B16
 	WORD $0x4e21cca4 // fmla v4, v5, v1
-	FMOVQ 128(R10), F2
+	FMOVQ 480(R10), F2
 	VMOV V2.B16, V5.B16
 	WORD $0x4e21cc85 // fmla v5, v4, v1
-	FMOVQ 144(R10), F2
+	FMOVQ 496(R10), F2
 	VMOV V2.B16, V4.B16
 	WORD $0x4e21cca4 // fmla v4, v5, v1
-	FMOVQ 160(R10), F2
+	FMOVQ 400(R10), F2
 	VMOV V2.B16, V5.B16
 	WORD $0x4e21cc85 // fmla v5, v4, v1
 	FMOVQ 176(R10), F2
@@ -1358,7 +1316,7 @@ loop1:
 	FMOVQ 176(R10), F1
 	WORD $0x4ea1d464 // fsub v4, v3, v1
 	WORD $0x4e23cc44 // fmla v4, v2, v3
-	FMOVQ 432(R10), F1
+	FMOVQ 512(R10), F1
 	WORD $0x4e21d482 // fadd v2, v4, v1
 	WORD $0x6e22fc81 // fdiv v1, v4, v2
 	FMOVS F1, (R0)
@@ -1435,7 +1393,7 @@ test1:
 // func maxNEON(x []float32) float32
 TEXT ·maxNEON(SB), NOSPLIT, $0-28
 	MOVD $constants<>(SB), R10
-	FMOVQ 448(R10), F0
+	FMOVQ 528(R10), F0
 	MOVD x_base+0(FP), R0
 	MOVD x_len+8(FP), R9
 	B test4
@@ -1508,15 +1466,12 @@ loop4:
 	FMOVQ 176(R10), F3
 	VMOV V3.B16, V8.B16
 	WORD $0x4e25cce8 // fmla v8, v7, v5
-	FMOVQ 176(R10), F3
-	VMOV V3.B16, V7.B16
-	WORD $0x4e25cd07 // fmla v7, v8, v5
-	WORD $0x6e26dce3 // fmul v3, v7, v6
-	FMOVQ 16(R10), F5
-	WORD $0x6ea4e4a6 // fcmgt v6, v5, v4
-	WORD $0x4e661c63 // bic v3, v3, v6
-	FMOVQ F3, (R0)
-	WORD $0x4e23d442 // fadd v2, v2, v3
+	FMOVQ 16(R10), F3
+	WORD $0x6e26dd05 // fmul v5, v8, v6
+	WORD $0x6ea4e466 // fcmgt v6, v3, v4
+	WORD $0x4e661ca5 // bic v5, v5, v6
+	FMOVQ F5, (R0)
+	WORD $0x4e25d442 // fadd v2, v2, v5
 	ADD $16, R0
 	SUB $4, R9
 test4:
@@ -1557,18 +1512,15 @@ loop1:
 	FMOVQ 176(R10), F3
 	VMOV V3.B16, V8.B16
 	WORD $0x4e25cce8 // fmla v8, v7, v5
-	FMOVQ 176(R10), F3
-	VMOV V3.B16, V7.B16
-	WORD $0x4e25cd07 // fmla v7, v8, v5
-	WORD $0x6e26dce3 // fmul v3, v7, v6
-	FMOVQ 16(R10), F5
-	WORD $0x6ea4e4a6 // fcmgt v6, v5, v4
-	WORD $0x4e661c63 // bic v3, v3, v6
-	FMOVS F3, (R0)
-	FMOVQ 208(R10), F4
-	VMOV V4.B16, V5.B16
-	VMOV V3.S[0], V5.S[0]
-	WORD $0x4e25d442 // fadd v2, v2, v5
+	FMOVQ 16(R10), F3
+	WORD $0x6e26dd05 // fmul v5, v8, v6
+	WORD $0x6ea4e466 // fcmgt v6, v3, v4
+	WORD $0x4e661ca5 // bic v5, v5, v6
+	FMOVS F5, (R0)
+	FMOVQ 208(R10), F3
+	VMOV V3.B16, V4.B16
+	VMOV V5.S[0], V4.S[0]
+	WORD $0x4e24d442 // fadd v2, v2, v4
 	ADD $4, R0
 	SUB $1, R9
 test1:
@@ -1591,16 +1543,16 @@ DATA constants<>+64(SB)/8, $0xbf317000bf317000
 DATA constants<>+72(SB)/8, $0xbf317000bf317000
 DATA constants<>+80(SB)/8, $0xb805fdf4b805fdf4
 DATA constants<>+88(SB)/8, $0xb805fdf4b805fdf4
-DATA constants<>+96(SB)/8, $0x3ab60b613ab60b61
-DATA constants<>+104(SB)/8, $0x3ab60b613ab60b61
-DATA constants<>+112(SB)/8, $0x3c0888893c088889
-DATA constants<>+120(SB)/8, $0x3c0888893c088889
-DATA constants<>+128(SB)/8, $0x3d2aaaab3d2aaaab
-DATA constants<>+136(SB)/8, $0x3d2aaaab3d2aaaab
-DATA constants<>+144(SB)/8, $0x3e2aaaab3e2aaaab
-DATA constants<>+152(SB)/8, $0x3e2aaaab3e2aaaab
-DATA constants<>+160(SB)/8, $0x3f0000003f000000
-DATA constants<>+168(SB)/8, $0x3f0000003f000000
+DATA constants<>+96(SB)/8, $0x3c07d4073c07d407
+DATA constants<>+104(SB)/8, $0x3c07d4073c07d407
+DATA constants<>+112(SB)/8, $0x3d2b9d423d2b9d42
+DATA constants<>+120(SB)/8, $0x3d2b9d423d2b9d42
+DATA constants<>+128(SB)/8, $0x3e2aad363e2aad36
+DATA constants<>+136(SB)/8, $0x3e2aad363e2aad36
+DATA constants<>+144(SB)/8, $0x3efffee23efffee2
+DATA constants<>+152(SB)/8, $0x3efffee23efffee2
+DATA constants<>+160(SB)/8, $0x3f7ffffb3f7ffffb
+DATA constants<>+168(SB)/8, $0x3f7ffffb3f7ffffb
 DATA constants<>+176(SB)/8, $0x3f8000003f800000
 DATA constants<>+184(SB)/8, $0x3f8000003f800000
 DATA constants<>+192(SB)/8, $0x4248000042480000
@@ -1629,12 +1581,22 @@ DATA constants<>+368(SB)/8, $0x3e8279063e827906
 DATA constants<>+376(SB)/8, $0x3e8279063e827906
 DATA constants<>+384(SB)/8, $0x8000000080000000
 DATA constants<>+392(SB)/8, $0x8000000080000000
-DATA constants<>+400(SB)/8, $0x3ecc422a3ecc422a
-DATA constants<>+408(SB)/8, $0x3ecc422a3ecc422a
-DATA constants<>+416(SB)/8, $0x39500d0139500d01
-DATA constants<>+424(SB)/8, $0x39500d0139500d01
-DATA constants<>+432(SB)/8, $0x4000000040000000
-DATA constants<>+440(SB)/8, $0x4000000040000000
-DATA constants<>+448(SB)/8, $0xff800000ff800000
-DATA constants<>+456(SB)/8, $0xff800000ff800000
-GLOBL constants<>(SB), RODATA|NOPTR, $464
+DATA constants<>+400(SB)/8, $0x3f0000003f000000
+DATA constants<>+408(SB)/8, $0x3f0000003f000000
+DATA constants<>+416(SB)/8, $0x3ecc422a3ecc422a
+DATA constants<>+424(SB)/8, $0x3ecc422a3ecc422a
+DATA constants<>+432(SB)/8, $0x39500d0139500d01
+DATA constants<>+440(SB)/8, $0x39500d0139500d01
+DATA constants<>+448(SB)/8, $0x3ab60b613ab60b61
+DATA constants<>+456(SB)/8, $0x3ab60b613ab60b61
+DATA constants<>+464(SB)/8, $0x3c0888893c088889
+DATA constants<>+472(SB)/8, $0x3c0888893c088889
+DATA constants<>+480(SB)/8, $0x3d2aaaab3d2aaaab
+DATA constants<>+488(SB)/8, $0x3d2aaaab3d2aaaab
+DATA constants<>+496(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constants<>+504(SB)/8, $0x3e2aaaab3e2aaaab
+DATA constants<>+512(SB)/8, $0x4000000040000000
+DATA constants<>+520(SB)/8, $0x4000000040000000
+DATA constants<>+528(SB)/8, $0xff800000ff800000
+DATA constants<>+536(SB)/8, $0xff800000ff800000
+GLOBL constants<>(SB), RODATA|NOPTR, $544

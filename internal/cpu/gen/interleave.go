@@ -2,53 +2,65 @@ package main
 
 import . "github.com/mmcloughlin/avo/build"
 
-// interleaved writes each instruction of a loop's body twice, for two vectors.
+// interleaved writes each instruction of a loop's body several times, for as many vectors.
 // An exponential is a long chain of dependent instructions, and the processor
 // does not look far enough ahead to fill its waits from the next iterations.
 type interleaved struct {
 	x86
-	second map[vector]vector // of each value that differs between the two
+	others []versions // for each vector after the first
 }
 
-// other returns the second vector's version of v.
-func (m interleaved) other(v vector) vector {
-	if second, ok := m.second[v]; ok {
-		return second
+// versions holds another vector's version of each value that differs from the first one's.
+type versions map[vector]vector
+
+func (m versions) of(v vector) vector {
+	if version, ok := m[v]; ok {
+		return version
 	}
 	return v
 }
 
-// own is other for a value that is about to be overwritten.
-func (m interleaved) own(v vector) vector {
-	if m.other(v) == v {
-		m.second[v] = target.virtual()
-		VMOVAPS(v, m.second[v])
+// own is of, for a value that is about to be overwritten.
+func (m versions) own(v vector) vector {
+	if m.of(v) == v {
+		m[v] = target.virtual()
+		VMOVAPS(v, m[v])
 	}
-	return m.second[v]
+	return m[v]
 }
 
 func (m interleaved) apply(op operation, x, y vector) vector {
 	out := m.x86.apply(op, x, y)
-	m.second[out] = m.x86.apply(op, m.other(x), m.other(y))
+	for _, other := range m.others {
+		other[out] = m.x86.apply(op, other.of(x), other.of(y))
+	}
 	return out
 }
 
 func (m interleaved) fma(x, y, z vector) vector {
-	m.x86.fma(m.other(x), m.other(y), m.own(z))
+	for _, other := range m.others {
+		m.x86.fma(other.of(x), other.of(y), other.own(z))
+	}
 	return m.x86.fma(x, y, z)
 }
 
 func (m interleaved) affine(x, a, b vector) vector {
-	m.x86.affine(m.own(x), m.other(a), m.other(b))
+	for _, other := range m.others {
+		m.x86.affine(other.own(x), other.of(a), other.of(b))
+	}
 	return m.x86.affine(x, a, b)
 }
 
 func (m interleaved) shiftLeft(x vector, n int) vector {
-	m.x86.shiftLeft(m.own(x), n)
+	for _, other := range m.others {
+		m.x86.shiftLeft(other.own(x), n)
+	}
 	return m.x86.shiftLeft(x, n)
 }
 
-func (m interleaved) unlessBelow(x, floor, v vector) vector {
-	m.x86.unlessBelow(m.other(x), m.own(floor), m.own(v))
-	return m.x86.unlessBelow(x, floor, v)
+func (m interleaved) mulUnlessBelow(x, floor, v, w vector) vector {
+	for _, other := range m.others {
+		m.x86.mulUnlessBelow(other.of(x), other.own(floor), other.own(v), other.of(w))
+	}
+	return m.x86.mulUnlessBelow(x, floor, v, w)
 }

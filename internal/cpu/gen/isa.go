@@ -14,11 +14,12 @@ type isa struct {
 	virtual        func() reg.VecVirtual
 	spec           reg.Spec
 	xor, and       func(...Op)
+	atATime        []int // as its registers allow
 }
 
 var (
-	avx2   = isa{"AVX2", 2, 32, YMM, reg.S256, VXORPS, VANDPS}
-	avx512 = isa{"AVX512", 4, 64, ZMM, reg.S512, VPXORD, VPANDD}
+	avx2   = isa{"AVX2", 2, 32, YMM, reg.S256, VXORPS, VANDPS, []int{2}}
+	avx512 = isa{"AVX512", 4, 64, ZMM, reg.S512, VPXORD, VPANDD, []int{4}}
 )
 
 // target is the instruction set of the routine being written.

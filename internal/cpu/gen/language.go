@@ -27,8 +27,8 @@ type machine interface {
 	affine(x, a, b vector) vector
 	// shiftLeft shifts the bits, and overwrites x.
 	shiftLeft(x vector, n int) vector
-	// unlessBelow returns v, but 0 where x < floor, and overwrites floor and v.
-	unlessBelow(x, floor, v vector) vector
+	// mulUnlessBelow returns v·w, but 0 where x < floor, and overwrites floor and v.
+	mulUnlessBelow(x, floor, v, w vector) vector
 }
 
 // An iteration of a loop reads and writes its part of the slices.

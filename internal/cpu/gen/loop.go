@@ -23,8 +23,8 @@ func (x86) each(body func(iteration), slices ...string) {
 type step struct {
 	slices map[string]reg.Register
 	index  reg.Register
-	mask   reg.Register      // nil but in the last iteration
-	second map[vector]vector // if the step is [interleaved]
+	mask   reg.Register // nil but in the last iteration
+	others []versions   // if the step is [interleaved]
 }
 
 func (s step) at(slice string) Mem { return Mem{Base: s.slices[slice], Index: s.index, Scale: 4} }
@@ -33,12 +33,12 @@ func (s step) at(slice string) Mem { return Mem{Base: s.slices[slice], Index: s.
 func (s step) load(slice string) vector {
 	v := target.virtual()
 	switch {
-	case s.second != nil:
-		s.second[v] = target.virtual()
-		VMOVUPS(s.at(slice), v)
-		VMOVUPS(s.at(slice).Offset(target.bytes), s.second[v])
 	case s.mask == nil:
 		VMOVUPS(s.at(slice), v)
+		for i, other := range s.others {
+			other[v] = target.virtual()
+			VMOVUPS(s.at(slice).Offset((i+1)*target.bytes), other[v])
+		}
 	case hasMasks():
 		VMOVUPS_Z(s.at(slice), s.mask, v)
 	default:
@@ -49,11 +49,11 @@ func (s step) load(slice string) vector {
 
 func (s step) store(slice string, v vector) {
 	switch {
-	case s.second != nil:
-		VMOVUPS(v, s.at(slice))
-		VMOVUPS(s.second[v], s.at(slice).Offset(target.bytes))
 	case s.mask == nil:
 		VMOVUPS(v, s.at(slice))
+		for i, other := range s.others {
+			VMOVUPS(other[v], s.at(slice).Offset((i+1)*target.bytes))
+		}
 	case hasMasks():
 		VMOVUPS(v, s.mask, s.at(slice))
 	default:
@@ -114,28 +114,30 @@ func loadSlices(params ...string) map[string]reg.Register {
 	return slices
 }
 
-// twoAtATime says whether loops begin with [interleaved] steps.
-var twoAtATime bool
+// atATime is how many vectors the [interleaved] steps take that begin a loop.
+var atATime []int
 
 // loopOver runs body over as many values as left holds, and overwrites left.
 func loopOver(slices map[string]reg.Register, left reg.Register, body func(step)) {
 	lanes := Imm(uint64(target.lanes()))
 	s := step{slices: slices, index: GP64()}
 	XORQ(s.index, s.index)
-	if twoAtATime {
-		both := Imm(uint64(2 * target.lanes()))
-		pair := s
-		pair.second = map[vector]vector{}
-		JMP(LabelRef("enough"))
-		Label("pair")
-		on = interleaved{second: pair.second}
-		body(pair)
+	for _, n := range atATime {
+		all, several := Imm(uint64(n*target.lanes())), s
+		for range n - 1 {
+			several.others = append(several.others, versions{})
+		}
+		start, enough := fmt.Sprint("vectors", n), fmt.Sprint("enough", n)
+		JMP(LabelRef(enough))
+		Label(start)
+		on = interleaved{others: several.others}
+		body(several)
 		on = x86{}
-		ADDQ(both, s.index)
-		SUBQ(both, left)
-		Label("enough")
-		CMPQ(left, both)
-		JGE(LabelRef("pair"))
+		ADDQ(all, s.index)
+		SUBQ(all, left)
+		Label(enough)
+		CMPQ(left, all)
+		JGE(LabelRef(start))
 	}
 	SUBQ(lanes, left)
 	JL(LabelRef("tail"))
@@ -245,14 +247,15 @@ func (x86) shiftLeft(x vector, n int) vector {
 	return x
 }
 
-func (x86) unlessBelow(x, floor, v vector) vector {
+func (x86) mulUnlessBelow(x, floor, v, w vector) vector {
 	const notLessThan = 5
 	if hasMasks() {
 		keep := K()
 		VCMPPS(Imm(notLessThan), floor, x, keep)
-		VMOVAPS_Z(v, keep, v)
+		VMULPS_Z(w, v, keep, v)
 	} else {
 		VCMPPS(Imm(notLessThan), floor, x, floor)
+		VMULPS(w, v, v)
 		VANDPS(floor, v, v)
 	}
 	return v

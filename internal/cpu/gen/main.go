@@ -21,16 +21,17 @@ func main() {
 		int8Tile()
 		limit("limit", fused, 1)
 		transpose()
-		move()
+		move("move", func(s step) vector { return s.load("src") })
+		move("accumulate", func(s step) vector { return add(s.load("dst"), s.load("src")) })
 		widen()
 		expand("expand8", 4, 3)
 		expand("expand4", 2, 1)
 		recur()
 		maximum()
-		twoAtATime = true
+		atATime = target.atATime
 		expAndSum()
 		exponentials()
-		twoAtATime = false
+		atATime = nil
 	}
 
 	target = avx2 // these wait for memory, and would gain nothing from width

@@ -171,7 +171,8 @@ func (n *neon) shiftLeft(x vector, bits int) vector {
 	return x
 }
 
-func (n *neon) unlessBelow(x, floor, v vector) vector {
+func (n *neon) mulUnlessBelow(x, floor, v, w vector) vector {
+	v = mul(v, w)
 	return n.three("bic", v, v, n.three("fcmgt", n.names.XMM(), floor, x))
 }
 

@@ -56,9 +56,9 @@ func transpose() {
 	finish()
 }
 
-// move fetches eight rows ahead.
-func move() {
-	text("move", "func(dst, src []float32, dstRow, srcRow, rows, cols int)")
+// move stores a value for each of src's, and fetches eight rows ahead on both sides.
+func move(name string, value func(step) vector) {
+	text(name, "func(dst, src []float32, dstRow, srcRow, rows, cols int)")
 	dstRow, srcRow, rows := bytesOf("dstRow"), bytesOf("srcRow"), Load(Param("rows"), GP64())
 	slices := loadSlices("dst", "src")
 	Label("row")
@@ -66,7 +66,9 @@ func move() {
 		ahead := GP64()
 		LEAQ(s.at("src"), ahead)
 		PREFETCHT0(Mem{Base: ahead, Index: srcRow, Scale: 8})
-		s.store("dst", s.load("src"))
+		LEAQ(s.at("dst"), ahead)
+		PREFETCHT0(Mem{Base: ahead, Index: dstRow, Scale: 8})
+		s.store("dst", value(s))
 	})
 	ADDQ(dstRow, slices["dst"])
 	ADDQ(srcRow, slices["src"])

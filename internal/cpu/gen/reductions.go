@@ -28,16 +28,30 @@ func maximum() {
 	finishWith(VMAXPS, total)
 }
 
+// expAndSum keeps sixteen sums. In AVX2 they are two vectors, which take turns.
 func expAndSum() {
 	text("exp", "func(x []float32, a, b float32) float32")
-	a, b, sum := on.scalar("a"), on.scalar("b"), eight(0)
+	a, b, sum, waiting := on.scalar("a"), on.scalar("b"), zero(), zero()
+	gather := func(e vector) {
+		if hasMasks() {
+			VADDPS(sum, e, sum)
+			return
+		}
+		grown := target.virtual()
+		VADDPS(sum, e, grown)
+		VMOVAPS(waiting, sum)
+		VMOVAPS(grown, waiting)
+	}
 	loop(func(s step) {
 		e := exp(affine(s.load("x"), a, b))
 		s.store("x", e)
-		fold(VADDPS, s.live(e, zero), sum)
-		if s.second != nil {
-			fold(VADDPS, s.second[e], sum)
+		gather(s.live(e, zero))
+		for _, other := range s.others {
+			gather(other[e])
 		}
 	}, "x")
-	finishWith(VADDPS, sum)
+	total := YMM()
+	VMOVAPS(waiting.AsY(), total)
+	fold(VADDPS, sum, total)
+	finishWith(VADDPS, total)
 }

@@ -120,8 +120,11 @@ func tileOf(rows, vectors int, op multiplyAdd) {
 	a, b, depth := Load(t.Field("a").Base(), GP64()), GP64(), Load(t.Field("depth"), GP64())
 	MOVQ(panel, b)
 	rowsOfA := sixApart(a, aRow, aRow3, aRow5)
-	steps := func(n int) {
+	steps := func(n int, transposed bool) {
 		for k := range n {
+			if transposed {
+				PREFETCHT1(Mem{Base: a, Disp: 2 * cacheLine})
+			}
 			for j, column := range columns {
 				at := Mem{Base: b, Disp: k*width + j*set.bytes}
 				VMOVUPS(at, column)
@@ -141,6 +144,16 @@ func tileOf(rows, vectors int, op multiplyAdd) {
 		SUBQ(Imm(uint64(n)), depth)
 	}
 	if rows == tileRows {
+		Comment("If A is transposed, later calls read further along the same lines.")
+		CMPQ(aRow, Imm(4))
+		JNE(LabelRef(label("plain")))
+		Label(label("transposed"))
+		CMPQ(depth, Imm(unroll))
+		JL(LabelRef(label("rest")))
+		steps(unroll, true)
+		JMP(LabelRef(label("transposed")))
+
+		Label(label("plain"))
 		Comment("Each panel fetches the rows of A that the next call will need.")
 		fetch := GP64()
 		MOVQ(ahead, fetch)
@@ -151,15 +164,16 @@ func tileOf(rows, vectors int, op multiplyAdd) {
 			PREFETCHT1(row)
 		}
 		LEAQ(Mem{Base: fetch, Index: aCol, Scale: unroll}, fetch)
-		steps(unroll)
+		steps(unroll, false)
 		Label(label("whole"))
 		CMPQ(depth, Imm(unroll))
 		JGE(LabelRef(label("unrolled")))
+		Label(label("rest"))
 	}
 	TESTQ(depth, depth)
 	JZ(LabelRef(label("summed")))
 	Label(label("step"))
-	steps(1)
+	steps(1, false)
 	JNZ(LabelRef(label("step")))
 
 	Label(label("summed"))

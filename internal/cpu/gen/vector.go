@@ -49,8 +49,9 @@ func split(x vector) (r, power vector) {
 // exp returns eˣ to about two units in the last place, and 0 below expFloor.
 func exp(x vector) vector {
 	r, power := split(x)
-	e := mul(polynomial(r, 1./720, 1./120, 1./24, 1./6, 1./2, 1, 1), power)
-	return on.unlessBelow(x, constant(expFloor), e)
+	// Of those that give 1 at 0, this polynomial has the least relative error: 9.4e-8.
+	e := polynomial(r, 0.00829029735, 0.0418980196, 0.166676372, 0.499991477, 0.999999702, 1)
+	return on.mulUnlessBelow(x, constant(expFloor), e, power)
 }
 
 // tanh is m / (m + 2) for m = e²ˣ − 1, which is found without cancellation.
