@@ -80,18 +80,19 @@ func (d *Device) NewWeight(out, in int, dtype device.DType) device.Weight {
 // SetWeight implements [device.Memory].
 func (d *Device) SetWeight(w device.Weight, row int, src device.Matrix) {
 	dst, from := w.(*weight), open(src)
+	if !dst.paired && !dst.int8 {
+		d.setPlain(dst, row, from)
+		return
+	}
 	d.setRows(dst, row, from.rows, func(w *worker, first, n int) view {
 		if dst.paired {
 			return w.pairColumns(from.slice(first, n))
 		}
-		if dst.int8 {
-			rows := w.scratch.matrix(n, dst.depth)
-			for i := range n {
-				w.toInt8(rows.row(i), from.row(first+i))
-			}
-			return rows
+		rows := w.scratch.matrix(n, dst.depth)
+		for i := range n {
+			w.toInt8(rows.row(i), from.row(first+i))
 		}
-		return from.slice(first, n)
+		return rows
 	})
 }
 
@@ -137,6 +138,16 @@ func (d *Device) setRows(dst *weight, row, rows int, source func(w *worker, firs
 	d.parallel(ceilDiv(row+rows, dst.width)-first, rows*dst.in*valueCost, func(w *worker, i int) {
 		lo, hi := max(row, (first+i)*dst.width), min(row+rows, (first+i+1)*dst.width)
 		w.packTransposed(dst.packed, lo, source(w, lo-row, hi-lo))
+	})
+}
+
+// setPlain is setRows for fp32. It cuts the depth too, since a strip of a wide weight may be one panel.
+func (d *Device) setPlain(dst *weight, row int, src view) {
+	first, cuts := row/dst.width, ceilDiv(dst.depth, blockDepth)
+	d.parallel((ceilDiv(row+src.rows, dst.width)-first)*cuts, src.rows*dst.in*valueCost, func(w *worker, task int) {
+		panel, k := first+task/cuts, task%cuts*blockDepth
+		lo, hi, depth := max(row, panel*dst.width), min(row+src.rows, (panel+1)*dst.width), min(blockDepth, dst.depth-k)
+		w.packTransposed(dst.block(k, depth, 0, dst.cols), lo, src.slice(lo-row, hi-lo).columns(k, depth))
 	})
 }
 

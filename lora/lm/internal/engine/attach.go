@@ -105,7 +105,7 @@ func (n *Network) chooseMode(owner *buffers, l *Linear, base *product, parts []p
 	if !n.wantsCopy(l, parts) {
 		return &beside
 	}
-	copied := &product{pieces: []piece{{Weight: owner.weight(n, l.out(), l.in()), rows: l.out()}}, bias: base.bias}
+	copied := &product{pieces: []piece{{Weight: owner.weight(n, l.out(), l.in()), shape: shape{rows: l.out()}}}, bias: base.bias}
 	return &mergedCopy{beside, merged{factors(2), copied}}
 }
 

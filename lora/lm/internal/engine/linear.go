@@ -67,8 +67,14 @@ type product struct {
 
 type piece struct {
 	device.Weight
-	storage   device.Storage
-	row, rows int
+	shape
+	row int
+}
+
+// Weights of one shape can stand in for each other.
+type shape struct {
+	rows, in int
+	storage  device.Storage
 }
 
 func (w *product) forward(n *Network, routes []routedRows, y, h, x device.Matrix, mode device.Mode) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/zeebo/blake3"
 
@@ -18,6 +19,8 @@ type loader struct {
 	ctx  context.Context
 	read bool // whether it has read any
 	err  error
+
+	spare *block // may be nil; it has served, and the next block to load takes its memory
 }
 
 // load reads the weights that a call needs and the network lacks, and attaches the adapter.
@@ -102,7 +105,7 @@ func (l *loader) headIsEmbedding() bool {
 
 func (l *loader) table(module string, rows int) device.Weight {
 	w := l.tables.weight(l.Network, rows, l.Hidden)
-	l.fill([]product{{pieces: []piece{{Weight: w, rows: rows}}}}, source{values: Parameter{Name: module + ".weight"}, experts: 1, rows: rows}, nil)
+	l.fill([]product{{pieces: []piece{{Weight: w, shape: shape{rows: rows}}}}}, source{values: Parameter{Name: module + ".weight"}, experts: 1, rows: rows}, nil)
 	return w
 }
 
@@ -132,6 +135,9 @@ func (l *loader) norm(owner *buffers, n *Norm) {
 
 // block needs nothing of any other block, and b.weights is all that it takes of the device.
 func (l *loader) block(b *block, merge map[string]*lora.Factors) {
+	if b.layOut(); l.spare != nil {
+		b.inherit(l.d, l.spare)
+	}
 	for _, n := range b.norms {
 		l.norm(&b.weights, n)
 	}
@@ -147,13 +153,49 @@ func (l *loader) block(b *block, merge map[string]*lora.Factors) {
 	}
 }
 
-func (l *loader) linear(owner *buffers, linear *Linear, merge map[string]*lora.Factors) {
-	linear.products = make([]product, max(linear.experts(), 1))
-	for _, s := range linear.sources {
-		for i := range s.experts {
-			linear.products[s.expert+i].extend(s)
+// layOut gives a block's linears their products, which have no weights yet.
+func (b *block) layOut() {
+	for _, linear := range b.linears {
+		linear.products = make([]product, max(linear.experts(), 1))
+		for _, s := range linear.sources {
+			for i := range s.experts {
+				linear.products[s.expert+i].extend(s, linear.in())
+			}
 		}
 	}
+}
+
+// pieces lists those of all the block's products.
+func (b *block) pieces() (all []*piece) {
+	for _, linear := range b.linears {
+		for _, w := range linear.products {
+			for i := range w.pieces {
+				all = append(all, &w.pieces[i])
+			}
+		}
+	}
+	return all
+}
+
+// inherit takes those of an earlier block's weights that have the right shape, and frees the rest of it.
+// Touching new memory would take longer than filling it.
+func (b *block) inherit(d device.Device, earlier *block) {
+	spare := map[shape][]device.Weight{}
+	for _, p := range earlier.pieces() {
+		spare[p.shape] = append(spare[p.shape], p.Weight)
+	}
+	taken := map[device.Buffer]bool{}
+	for _, p := range b.pieces() {
+		if left := spare[p.shape]; len(left) > 0 {
+			p.Weight, spare[p.shape] = left[0], left[1:]
+			b.weights, taken[p.Weight] = append(b.weights, p.Weight), true
+		}
+	}
+	earlier.weights = slices.DeleteFunc(earlier.weights, func(w device.Buffer) bool { return taken[w] })
+	earlier.free(d)
+}
+
+func (l *loader) linear(owner *buffers, linear *Linear, merge map[string]*lora.Factors) {
 	var values []float32
 	for _, p := range linear.biases() {
 		values = append(values, l.values(p.Name)...)
@@ -165,8 +207,10 @@ func (l *loader) linear(owner *buffers, linear *Linear, merge map[string]*lora.F
 			w.bias = biases.Slice(i, 1)
 		}
 		for j, p := range w.pieces {
-			w.pieces[j].Weight = l.d.NewStoredWeight(p.rows, linear.in(), l.dtype, p.storage)
-			*owner = append(*owner, w.pieces[j].Weight)
+			if p.Weight == nil {
+				w.pieces[j].Weight = l.d.NewStoredWeight(p.rows, p.in, l.dtype, p.storage)
+				*owner = append(*owner, w.pieces[j].Weight)
+			}
 		}
 	}
 	if !linear.plain() {
@@ -178,9 +222,9 @@ func (l *loader) linear(owner *buffers, linear *Linear, merge map[string]*lora.F
 }
 
 // extend adds a source's rows to the last piece, or as one of their own.
-func (w *product) extend(s source) {
+func (w *product) extend(s source, in int) {
 	if len(w.pieces) == 0 || w.pieces[len(w.pieces)-1].storage != s.storage {
-		w.pieces = append(w.pieces, piece{storage: s.storage, row: s.row})
+		w.pieces = append(w.pieces, piece{shape: shape{in: in, storage: s.storage}, row: s.row})
 	}
 	w.pieces[len(w.pieces)-1].rows += s.rows
 }

@@ -128,9 +128,13 @@ func (n *Network) freeTables() {
 
 func (n *Network) freeBlocks() {
 	for i := range n.blocks {
-		n.blocks[i].detach(n.d)
-		n.blocks[i].weights.free(n.d)
+		n.blocks[i].free(n.d)
 	}
+}
+
+func (b *block) free(d device.Device) {
+	b.detach(d)
+	b.weights.free(d)
 }
 
 // A Setup is what a call puts on the network.

@@ -131,13 +131,13 @@ func (s *sweeper) sweep(ctx context.Context, all []*step, yield func(int, probe.
 		if steps, err = s.runBlock(ctx, i, steps, limit); err != nil {
 			return 0, err
 		}
-		s.freeBlocks()
 		s.freeTables()
 		if i == min(1, s.depth-1) { // the first block pays for touching new memory
 			sweeps := float64(countRows(all...)) / float64(countRows(steps...))
 			forecast.Tell(ctx, time.Duration(float64(time.Since(began))*(sweeps*float64(s.depth)-float64(i+1))))
 		}
 	}
+	s.freeBlocks()
 	for _, step := range steps {
 		s.hook.pooled, step.pooled = step.pooled, pooled{}
 		if err := s.hook.yield(step.pass, yield); err != nil {
@@ -222,6 +222,9 @@ func (s *sweeper) loadTables(ctx context.Context, ids map[int]int) error {
 
 func (s *sweeper) loadBlock(ctx context.Context, i int) error {
 	l := &loader{Network: s.Network, ctx: ctx}
+	if i > 0 {
+		l.spare = &s.blocks[i-1]
+	}
 	l.attached(&s.blocks[i], s.setup)
 	return l.end()
 }
