@@ -6,6 +6,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -23,6 +24,10 @@ func TestAModelThatDoesNotFitIsReadBlockByBlockToTheSameBits(t *testing.T) {
 	lmtest.CheckSweeps(t, lmtest.Families(t), newCPU(t), lm.FP32, same)
 	t.Run("bf16", func(t *testing.T) {
 		lmtest.CheckSweeps(t, []lmtest.Family{lmtest.Named("gpt-oss-mxfp4"), lmtest.Named("qwen3.5")}, newCPU(t), lm.BF16, same)
+	})
+	t.Run("int8", func(t *testing.T) {
+		t.Setenv("ASSAY_KERNEL", "go")
+		lmtest.CheckSweeps(t, []lmtest.Family{lmtest.Named("qwen3-moe"), lmtest.Named("gpt2")}, newCPU(t), lm.Int8, same)
 	})
 }
 
@@ -58,6 +63,36 @@ func TestSweepsGiveReadingsAsTheyEndAndAnEstimateBeforeThat(t *testing.T) {
 	assert.Less(t, loadedAtEstimate, once)
 	assert.Equal(t, once, loadedAtReading[0])
 	assert.Greater(t, small.Loaded, once)
+}
+
+func TestEachBlockOfASweepTakesTheLastOnesMemory(t *testing.T) {
+	reader, small := actInSweeps(t, deepLlama)
+
+	read(t, reader, short)
+
+	assert.Equal(t, 4, small.Made, "as one block has products")
+	assert.Greater(t, small.Loaded, 2*small.Made)
+}
+
+// slow takes a minute over each call of attention.
+type slow struct{ device.Device }
+
+func (s slow) Attention(a device.Attention, sequences []device.Sequence) {
+	time.Sleep(time.Minute)
+	s.Device.Attention(a, sequences)
+}
+
+func TestASlowSweepEndsEarlySoThatAKilledRunLosesLittle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reader, small := actInSweeps(t, deepLlama)
+		samples := slices.Repeat(short, 20)
+		want := read(t, reader, samples)
+		once := small.Loaded
+		small.Device, small.Loaded = slow{small.Device}, 0
+
+		assert.Equal(t, want, read(t, reader, samples))
+		assert.Greater(t, small.Loaded, once, "so it took more sweeps")
+	})
 }
 
 func TestAModelThatFitsGivesAnEstimateEarlyInTheSameCall(t *testing.T) {

@@ -16,11 +16,12 @@ import (
 	"github.com/assay/assay/probe"
 )
 
-// A Small device says that it has little memory, and counts the layers' weights that are put on it.
+// A Small device says that it has little memory. It counts the layers' weights that are made on it, and how often one is filled.
 type Small struct {
 	device.Device
-	Total  int64
-	Loaded int
+	Total        int64
+	Made, Loaded int
+	layers       map[device.Weight]bool
 }
 
 // Limits has passes that are shorter than the samples.
@@ -28,8 +29,39 @@ func (s *Small) Limits() device.Limits { return device.Limits{Tokens: 24, Total:
 
 // NewStoredWeight counts.
 func (s *Small) NewStoredWeight(out, in int, dtype device.DType, storage device.Storage) device.Weight {
-	s.Loaded++
-	return s.Device.NewStoredWeight(out, in, dtype, storage)
+	if s.Made++; s.layers == nil {
+		s.layers = map[device.Weight]bool{}
+	}
+	w := s.Device.NewStoredWeight(out, in, dtype, storage)
+	s.layers[w] = true
+	return w
+}
+
+// SetWeight counts.
+func (s *Small) SetWeight(w device.Weight, row int, src device.Matrix) {
+	s.count(w, row)
+	s.Device.SetWeight(w, row, src)
+}
+
+// SetWeightBF16 counts.
+func (s *Small) SetWeightBF16(w device.Weight, row int, src []byte) {
+	s.count(w, row)
+	s.Device.SetWeightBF16(w, row, src)
+}
+
+// SetCodes counts.
+func (s *Small) SetCodes(w device.Weight, row int, codes []byte, scales []float32) {
+	s.count(w, row)
+	s.Device.SetCodes(w, row, codes, scales)
+}
+
+// MultipliesInt8 is the device's own answer.
+func (s *Small) MultipliesInt8() bool { return device.MultipliesInt8(s.Device) }
+
+func (s *Small) count(w device.Weight, row int) {
+	if s.layers[w] && row == 0 {
+		s.Loaded++
+	}
 }
 
 // CheckSweeps reads each family on a device where it fits, and again with the least memory that

@@ -4,6 +4,7 @@
 
 #include "kernels.h"
 #include "count.h"
+#include "uploads.h"
 
 enum { blasInvalidValue = 7, blasArchMismatch = 8, blasInternalError = 14, blasNotSupported = 15 };
 
@@ -87,6 +88,7 @@ static cublasStatus_t gemm(cublasHandle_t handle, const void *alpha, Batch a, Ba
 		countWork(name, bytes, 2.0 * c.count * m * depth * c.cols, a.type == CUDA_R_16BF ? bf16Rate : fp32Rate);
 		return CUBLAS_STATUS_SUCCESS;
 	}
+	runUploads();
 	const bool tf32 = !strcmp(controls.spoiled, "gemm");
 	float *left = new float[m * (depth + 1)], *sum = left + m * depth;
 	for (long long matrix = 0; matrix < c.count; matrix++) {

@@ -5,6 +5,7 @@
 
 #include "count.h"
 #include "kernels.h"
+#include "uploads.h"
 
 static bool initialized;
 static int retained;
@@ -87,25 +88,6 @@ CUresult cuCtxPopCurrent_v2(CUcontext *context) {
 	return CUDA_SUCCESS;
 }
 
-// A card may run a queued copy as late as the next wait. Kernels here run at once, and so
-// must their copies. So each keeps what it read, and the wait finds whether a late one would differ.
-struct Upload {
-	const void *source;
-	size_t size;
-	void *read;
-	Upload *next;
-};
-static Upload *underWay;
-
-static void finishUploads() {
-	while (Upload *u = underWay) {
-		if (memcmp(u->source, u->read, u->size)) violate(0, "a host buffer was reused while a copy from it was under way");
-		underWay = u->next;
-		free(u->read);
-		delete u;
-	}
-}
-
 CUresult cuStreamSynchronize(CUstream stream) {
 	ENTER_CONTEXT(unknownError);
 	REQUIRE(!stream, invalidValue);
@@ -146,6 +128,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size) {
 
 CUresult cuMemFree_v2(CUdeviceptr address) {
 	ENTER_CONTEXT(unknownError);
+	runUploads();
 	Allocation **link = &allocations;
 	while (*link && (*link)->start != (char *)address) link = &(*link)->next;
 	Allocation *live = *link;
@@ -177,8 +160,13 @@ CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr dst, const void *src, size_t size, CUs
 	ENTER_CONTEXT(unknownError);
 	REQUIRE(onDevice((void *)dst, size) && !onDevice(src, 1) && !stream, invalidValue);
 	countTransfer("upload", size, false);
-	if (!controls.counting) underWay = new Upload{src, size, memcpy(malloc(size), src, size), underWay};
-	if (!controls.counting || size <= largestList) memcpy((void *)dst, src, size);
+	if (controls.counting) {
+		if (size <= largestList) memcpy((void *)dst, src, size);
+		return CUDA_SUCCESS;
+	}
+	Upload *u = *lastUpload = new Upload{(void *)dst, src, size, memcpy(malloc(size), src, size), nullptr};
+	lastUpload = &u->next;
+	if (!delayed) delayed = u;
 	return CUDA_SUCCESS;
 }
 
@@ -236,6 +224,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, uns
 	// The rest is all that the stand-in can run.
 	REQUIRE(blockX * blockY % 32 == 0 && gridZ == 1 && blockZ == 1 && !stream && !extra, invalidValue);
 	REQUIRE(shared <= function->mostShared, invalidValue);
+	runUploads();
 	memset(sharedMemory, 0xff, sharedBytes = shared);
 	launched = parameters;
 	work = Work{function->name};
