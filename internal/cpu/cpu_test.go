@@ -21,6 +21,10 @@ func TestEveryKernelConforms(t *testing.T) {
 	}
 }
 
+func TestAttentionConformsAcrossBlocksOfKeys(t *testing.T) {
+	devicetest.RunLongAttention(t, newDevice(available()[0], 3), 3e-6)
+}
+
 // The Go code around the kernels must suit AVX-512's panels on any processor.
 func TestWidePanelsConform(t *testing.T) {
 	wide := *portable()
@@ -83,7 +87,7 @@ func TestProductsHaveTheSameBitsOnAnyNumberOfThreads(t *testing.T) {
 }
 
 func TestAttentionHasTheSameBitsOnAnyNumberOfThreads(t *testing.T) {
-	const tokens = 410
+	const tokens = 700
 	values := randn.New(1).Normal(tokens * 80)
 	results := func(a device.Attention, threads int) []float32 {
 		d := newDevice(available()[0], threads)

@@ -2,7 +2,9 @@ package devicetest
 
 import (
 	"math"
+	"math/rand/v2"
 	"slices"
+	"testing"
 
 	"gonum.org/v1/gonum/floats"
 	"gonum.org/v1/gonum/mat"
@@ -91,6 +93,22 @@ func attention(s *suite) {
 	for _, a := range []device.Attention{grouped, local, odd} { // as in generation
 		packedSequences(s, a, [][2]int{{1, 530}, {1, 3}})
 		sharedSpans(s, a, []int{40, 5}, 0, []int{1, 1})
+	}
+}
+
+// RunLongAttention has several of the CPU's blocks of keys and of queries, which would take the stand-in for a GPU too long.
+func RunLongAttention(t *testing.T, d device.Device, tolerance float64) {
+	for _, weights := range d.Precisions() {
+		s := &suite{t, d, tolerance, weights, []device.DType{d.Activations(weights)}, rand.New(rand.NewPCG(1, 2))}
+		if weights != device.Float32 {
+			s.tolerance = bf16Tolerance
+		}
+		a := device.Attention{Heads: 2, KVHeads: 1, HeadDim: 4, Scale: 0.4, Precision: weights}
+		packedSequences(s, a, [][2]int{{110, 650}})
+		a.Causal = true
+		sharedSpans(s, a, []int{101, 230}, 1, []int{345, 3})
+		a.Window = 150
+		packedSequences(s, a, [][2]int{{700, 700}, {333, 970}})
 	}
 }
 
