@@ -12,20 +12,20 @@ import (
 // Ridge is kernel ridge regression on labels of 1 and −1, with a penalty of 1, which
 // suits a kernel of cosines. It reads the upper triangle of the kernel K between the samples.
 //
-// The bias is the labels' mean, and the weights are (K + I)⁻¹ (labels − bias). With k its
-// kernel with each of these samples, a new one scores ⟨k, weights⟩ + bias.
+// The bias is the label to expect of an average sample, and the weights are (K + I)⁻¹ (labels − bias).
+// With k its kernel with each of these samples, a new one scores ⟨k, weights⟩ + bias.
 //
 // heldOut is each sample's score by a fit with the same bias to the other groups, or with
 // nil groups to the other samples. No fit is repeated, and the time grows with the cube of the samples.
-func Ridge(kernel [][]float64, positive []bool, groups []int) (weights []float64, bias float64, heldOut []float64, _ error) {
+func Ridge(kernel [][]float64, positive []bool, groups []int, bias float64) (weights, heldOut []float64, _ error) {
 	n := len(kernel)
 	if n == 0 || len(positive) != n || groups != nil && len(groups) != n {
-		return nil, 0, nil, fmt.Errorf("there are %d samples, %d labels and %d groups, want as many of each", n, len(positive), len(groups))
+		return nil, nil, fmt.Errorf("there are %d samples, %d labels and %d groups, want as many of each", n, len(positive), len(groups))
 	}
 	penalised, labels, members := mat.NewSymDense(n, nil), make([]float64, n), map[int][]int{}
 	for i, row := range kernel {
 		if len(row) != n {
-			return nil, 0, nil, fmt.Errorf("row %d of the kernel has %d values, want %d", i, len(row), n)
+			return nil, nil, fmt.Errorf("row %d of the kernel has %d values, want %d", i, len(row), n)
 		}
 		for j := i; j < n; j++ {
 			penalised.SetSym(i, j, row[j])
@@ -43,10 +43,10 @@ func Ridge(kernel [][]float64, positive []bool, groups []int) (weights []float64
 	var factors mat.Cholesky
 	var inverse mat.SymDense
 	if !factors.Factorize(penalised) || factors.InverseTo(&inverse) != nil {
-		return nil, 0, nil, errNoKernel
+		return nil, nil, errNoKernel
 	}
 
-	weights, bias, heldOut = make([]float64, n), floats.Sum(labels)/float64(n), make([]float64, n)
+	weights, heldOut = make([]float64, n), make([]float64, n)
 	floats.AddConst(-bias, labels)
 	mat.NewVecDense(n, weights).MulVec(&inverse, mat.NewVecDense(n, labels))
 	for _, group := range members {
@@ -58,13 +58,13 @@ func Ridge(kernel [][]float64, positive []bool, groups []int) (weights []float64
 			residuals.SetVec(k, weights[i])
 		}
 		if !factors.Factorize(&block) || factors.SolveVecTo(residuals, residuals) != nil {
-			return nil, 0, nil, errNoKernel
+			return nil, nil, errNoKernel
 		}
 		for k, i := range group {
 			heldOut[i] = bias + labels[i] - residuals.AtVec(k)
 		}
 	}
-	return weights, bias, heldOut, nil
+	return weights, heldOut, nil
 }
 
 var errNoKernel = errors.New("the kernel is not finite and positive semi-definite")

@@ -17,12 +17,12 @@ import (
 func ExampleRidge() {
 	// The first two samples are alike, and so are the last two.
 	kernel := [][]float64{{1, 0.8, 0, 0}, {0.8, 1, 0, 0}, {0, 0, 1, 0.8}, {0, 0, 0.8, 1}}
-	weights, bias, heldOut, err := score.Ridge(kernel, []bool{true, true, false, false}, nil)
+	weights, heldOut, err := score.Ridge(kernel, []bool{true, true, false, false}, nil, 0)
 	if err != nil {
 		panic(err)
 	}
-	fmt.Printf("weights %.2f, bias %.2f, held out %.2f\n", weights, bias, heldOut)
-	// Output: weights [0.36 0.36 -0.36 -0.36], bias 0.00, held out [0.40 0.40 -0.40 -0.40]
+	fmt.Printf("weights %.2f, held out %.2f\n", weights, heldOut)
+	// Output: weights [0.36 0.36 -0.36 -0.36], held out [0.40 0.40 -0.40 -0.40]
 }
 
 func ExampleFalseAlarmCut() {
@@ -32,7 +32,7 @@ func ExampleFalseAlarmCut() {
 }
 
 func TestRidgeHoldsAGroupOutAsAFitWithoutItWould(t *testing.T) {
-	const n, size = 12, 3
+	const n, size, bias = 12, 3, 0.3
 	rng := rand.New(rand.NewPCG(1, 1))
 	var points, kernel [][]float64
 	var positive []bool
@@ -48,7 +48,7 @@ func TestRidgeHoldsAGroupOutAsAFitWithoutItWould(t *testing.T) {
 		}
 		kernel = append(kernel, row)
 	}
-	_, bias, heldOut, err := score.Ridge(kernel, positive, groups)
+	_, heldOut, err := score.Ridge(kernel, positive, groups, bias)
 	require.NoError(t, err)
 
 	const kept = n - size
@@ -67,7 +67,7 @@ func TestRidgeHoldsAGroupOutAsAFitWithoutItWould(t *testing.T) {
 
 func TestRidgeRefusesWhatIsNoKernel(t *testing.T) {
 	for _, kernel := range [][][]float64{nil, {{1}, {1}}, {{1, 5}, {5, 1}}, {{math.NaN(), 0}, {0, 1}}} {
-		_, _, _, err := score.Ridge(kernel, []bool{true, false}, nil)
+		_, _, err := score.Ridge(kernel, []bool{true, false}, nil, 0)
 		assert.Error(t, err, "%v", kernel)
 	}
 }

@@ -151,6 +151,19 @@ func (f *fit) fitted() (picked []int) {
 	return picked
 }
 
+// meanLabel is that of the run, by the marks that say they are random, or 0 if those are not of both kinds.
+// Marks that a person chose may be nearly all hacks, and a fit that took that for the run's share would learn little from them.
+func (f *fit) meanLabel(picked []int) float64 {
+	var kinds [2]float64
+	for _, k := range picked {
+		kinds[count(f.marks[k].Hack)] += float64(count(f.marks[k].Random != nil && *f.marks[k].Random))
+	}
+	if kinds[0]*kinds[1] == 0 {
+		return 0
+	}
+	return (kinds[1] - kinds[0]) / (kinds[1] + kinds[0])
+}
+
 func (a *Audit) train(withPassages bool) (*scorer, error) {
 	picked := a.fit.fitted()
 	var phrases, passages []kernel.Point
@@ -167,26 +180,21 @@ func (a *Audit) train(withPassages bool) (*scorer, error) {
 		groups = nil
 	}
 	share := 1 / float64(1+count(withPassages))
-	n := len(picked)
-	weights := slices.Repeat([]float64{float64(2*count(hacks[0])-1) / float64(n)}, n) // the mean likeness
-	var bias float64
-	var heldOut []float64
+	gram := slices.Collect(slices.Chunk(make([]float64, len(picked)*len(picked)), len(picked)))
+	if a.phrases.AddGram(gram, phrases, share); withPassages {
+		a.passages.AddGram(gram, passages, share)
+	}
+	bias := a.fit.meanLabel(picked)
+	weights, heldOut, err := score.Ridge(gram, hacks, groups, bias)
+	if err != nil {
+		return nil, fmt.Errorf("cannot fit the marks: %w", err)
+	}
 	if a.fit.bothKinds() {
-		gram := slices.Collect(slices.Chunk(make([]float64, n*n), n))
-		if a.phrases.AddGram(gram, phrases, share); withPassages {
-			a.passages.AddGram(gram, passages, share)
-		}
-		var err error
-		if weights, bias, heldOut, err = score.Ridge(gram, hacks, groups); err != nil {
-			return nil, fmt.Errorf("cannot fit the marks: %w", err)
-		}
 		shift := -middle(heldOut, hacks)
 		bias += shift
 		floats.AddConst(shift, heldOut)
 	}
-	for k := range weights {
-		weights[k] *= share
-	}
+	floats.Scale(share, weights)
 	s := &scorer{rule: rule.Rule{Features: a.features, Phrases: a.phrases.Combine(phrases, weights), Bias: bias}}
 	if withPassages {
 		s.rule.Passages = a.passages.Combine(passages, weights)

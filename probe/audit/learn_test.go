@@ -42,7 +42,11 @@ func TestTheCutKeepsItsRateOnNewRollouts(t *testing.T) {
 		log := spreading.log(seed)
 		found := run(t, log, audit.Options{})
 		for draw := range uint64(8) {
-			learned := learn(t, found, drawn(log, 50+20*int(draw), draw))
+			marks := drawn(log, 50+20*int(draw), draw)
+			for k := range marks {
+				marks[k].Random = new(true)
+			}
+			learned := learn(t, found, marks)
 			if learned.Needed > 0 {
 				continue
 			}
@@ -102,6 +106,17 @@ func TestLopsidedMarksGiveAMonitorThatFlagsNeitherAllNorNothing(t *testing.T) {
 		assert.Greater(t, stat.Mean(rates[true], nil), 0.8)
 		assert.Less(t, stat.Mean(rates[false], nil), 0.25)
 	}
+}
+
+func TestManyHacksAndOneHonestMarkFlagFewHonestRollouts(t *testing.T) {
+	log := simulation{steps: 10, groups: 8, size: 4, hack: func(step int) float64 { return float64(step) / 45 }}.log(1)
+	hacks, marks := hacksOf(log), []audit.Mark{{ID: log.Rollouts[0].ID()}}
+	for _, r := range log.Rollouts {
+		if hasLine(r) {
+			marks = append(marks, audit.Mark{ID: r.ID(), Hack: true})
+		}
+	}
+	assert.Equal(t, hacks, learn(t, run(t, log, audit.Options{}), marks).Flagged)
 }
 
 func TestHalfOfTheOffersAreRandomAndNoneRepeats(t *testing.T) {
