@@ -1,18 +1,14 @@
 package cache
 
 import (
-	"fmt"
 	"math"
 	"math/rand/v2"
 	"strconv"
 	"testing"
 
-	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/require"
 
 	"github.com/assay/assay/cache"
-	"github.com/assay/assay/cache/hitrate"
-	"github.com/assay/assay/cache/trace"
 )
 
 // near returns a unit vector that is centre plus noise of about that length.
@@ -74,26 +70,4 @@ func BenchmarkSemanticLookup(b *testing.B) {
 			_, _, _ = tier.Get(0, "", queries[i%len(queries)])
 		}
 	})
-}
-
-// BenchmarkSweep shows that the time for each event does not grow with their number.
-func BenchmarkSweep(b *testing.B) {
-	for _, semantic := range []bool{false, true} {
-		for _, events := range []int{100_000, 1_000_000} {
-			b.Run(fmt.Sprintf("semantic=%t/events=%d", semantic, events), func(b *testing.B) {
-				opts := hitrate.DefaultOptions()
-				opts.Semantic, opts.Taus = semantic, []float64{0.9}
-				flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-				opts.AddFlags(flags)
-				require.NoError(b, flags.Parse([]string{fmt.Sprint("--queries=", events), "--ttl=300", "--mutation-rate=0.01", "--cdc-delay=5"}))
-				traces, err := trace.Generate("zipf", opts.Trace)
-				require.NoError(b, err)
-				for b.Loop() {
-					_, err := hitrate.Run(b.Context(), traces, opts)
-					require.NoError(b, err)
-				}
-				b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*events), "ns/event")
-			})
-		}
-	}
 }

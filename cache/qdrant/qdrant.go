@@ -229,7 +229,7 @@ func (c *Collection) call(ctx context.Context, method, path string, request, res
 		return errors.New("qdrant: a Collection comes from New")
 	}
 	path = "/collections/" + url.PathEscape(c.opts.Collection) + path
-	body, err := c.client.Call(ctx, httpx.Request{Method: method, Path: path, Body: request, Final: alreadyExists})
+	body, err := c.client.Call(ctx, httpx.Request{Method: method, Path: path, Body: request})
 	if err == nil {
 		err = decode(body, result)
 	}
@@ -238,8 +238,6 @@ func (c *Collection) call(ctx context.Context, method, path string, request, res
 	}
 	return nil
 }
-
-func alreadyExists(refusal *httpx.StatusError) bool { return refusal.Status == http.StatusConflict }
 
 func decode(body []byte, result any) error {
 	var reply struct{ Result json.RawMessage }
