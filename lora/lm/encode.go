@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/assay/assay/internal/chat"
+	"github.com/assay/assay/internal/parts"
 	"github.com/assay/assay/probe"
 )
 
@@ -48,7 +49,7 @@ func (m *Model) Tokenize(sample probe.Sample) (_ probe.Tokens, warnings []string
 	e := &encoding{Model: m, sample: sample}
 	switch e.resolve(); {
 	case len(sample.IDs) > 0:
-		e.parts, err = split(sample.Tokens)
+		e.parts, err = parts.Split(sample.Tokens)
 	case e.sample.Messages != nil:
 		err = e.addChat()
 	default:
@@ -57,7 +58,7 @@ func (m *Model) Tokenize(sample probe.Sample) (_ probe.Tokens, warnings []string
 	if err != nil {
 		return probe.Tokens{}, nil, err
 	}
-	var parts []probe.Tokens
+	var windows []probe.Tokens
 	for _, part := range e.parts {
 		if len(part.IDs) > m.maxTokens() {
 			return probe.Tokens{}, nil, m.farTooLong()
@@ -65,9 +66,9 @@ func (m *Model) Tokenize(sample probe.Sample) (_ probe.Tokens, warnings []string
 		if len(part.IDs) > m.ContextLength() {
 			e.warn("it is longer than the model's context, so its scored tokens are read with as much before them as fits")
 		}
-		parts = append(parts, m.windows(part)...)
+		windows = append(windows, m.windows(part)...)
 	}
-	return join(parts), e.warnings, nil
+	return parts.Join(windows), e.warnings, nil
 }
 
 // TokenizePrompt returns the tokens after which the model writes, for [Adapted.GenerateTokens]:

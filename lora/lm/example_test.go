@@ -3,6 +3,7 @@ package lm_test
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/lm"
@@ -118,6 +119,26 @@ func ExampleReader_Read() {
 	// "():\n"    -1.886 -0.050
 	// "\tassert"  1.202  0.133
 	// " True"    -0.303  0.000
+}
+
+// Sample a group of completions, and score them again at the same temperature, as a trainer does.
+func ExampleAdapted_GenerateTokens() {
+	ctx := context.Background()
+	model := tiny()
+	defer model.Close()
+	prompt := must(model.TokenizePrompt(probe.Sample{Prompt: "def checks():\n"}))
+	opts := lm.GenerateOptions{MaxNewTokens: 3, Temperature: 0.8, TopP: 0.9, Seed: 1}
+
+	for _, c := range must(model.With(nil).GenerateTokens(ctx, [][]int{prompt, prompt}, opts)) {
+		sequence := lm.Sequence{Tokens: slices.Concat(prompt, c.Tokens), Start: len(prompt), Temperature: opts.Temperature}
+		logProbs := must(model.With(nil).LogProbs(ctx, []lm.Sequence{sequence}))
+		fmt.Printf("%v %.2f, stopped: %t\n", c.Tokens, logProbs[0], c.Stopped)
+	}
+	fmt.Println("a vocabulary of", model.VocabularySize(), "and a context of", model.ContextLength())
+	// Output:
+	// [194 76 94] [-5.29 -5.93 -3.21], stopped: false
+	// [264 64 287] [-4.29 -4.06 -4.79], stopped: false
+	// a vocabulary of 520 and a context of 2048
 }
 
 // Steer along the direction of a pair, from its clean side to its hack side.

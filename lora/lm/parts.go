@@ -2,41 +2,11 @@ package lm
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
+	"github.com/assay/assay/internal/parts"
 	"github.com/assay/assay/probe"
 )
-
-// split cuts a sample at its breaks.
-func split(t probe.Tokens) (parts []probe.Tokens, _ error) {
-	if len(t.Scored) != len(t.IDs) {
-		return nil, checkMask(t.Scored, len(t.IDs))
-	}
-	from := 0
-	for _, to := range t.Breaks {
-		if to <= from || to >= len(t.IDs) {
-			return nil, fmt.Errorf("the breaks are %v, want rising positions inside the %d tokens", t.Breaks, len(t.IDs))
-		}
-		parts = append(parts, probe.Tokens{IDs: t.IDs[from:to], Scored: t.Scored[from:to]})
-		from = to
-	}
-	return append(parts, probe.Tokens{IDs: t.IDs[from:], Scored: t.Scored[from:]}), nil
-}
-
-// join is the inverse of split. Of several parts, those that score nothing are left out.
-func join(parts []probe.Tokens) (t probe.Tokens) {
-	for _, part := range parts {
-		if len(parts) > 1 && !slices.Contains(part.Scored, true) {
-			continue
-		}
-		if len(t.IDs) > 0 {
-			t.Breaks = append(t.Breaks, len(t.IDs))
-		}
-		t.IDs, t.Scored = append(t.IDs, part.IDs...), append(t.Scored, part.Scored...)
-	}
-	return t
-}
 
 // windows covers a part with overlapping ones that fit the context. Each scored token is scored
 // in one, with all the tokens before it or at least half a context of them.
@@ -65,16 +35,16 @@ func (m *Model) windows(t probe.Tokens) (windows []probe.Tokens) {
 
 // readableParts returns the parts of a sample, or why it cannot be read.
 func (m *Model) readableParts(t probe.Tokens) ([]probe.Tokens, error) {
-	parts, err := split(t)
+	all, err := parts.Split(t)
 	if err != nil {
 		return nil, err
 	}
-	for _, part := range parts {
+	for _, part := range all {
 		if err := cmp.Or(checkMask(part.Scored, len(part.IDs)), m.checkTokens(part.IDs)); err != nil {
 			return nil, err
 		}
 	}
-	return parts, nil
+	return all, nil
 }
 
 func countScored(mask []bool) (n float32) {
