@@ -1,7 +1,6 @@
 package checkpoint_test
 
 import (
-	"errors"
 	"math"
 	"os"
 	"path/filepath"
@@ -28,23 +27,18 @@ func rewrite(t *testing.T, path string, keep func(*checkpoint.Tensor) bool) {
 }
 
 func TestTensorsThatDoNotFitTheConfigAreRefusedInAnyFamily(t *testing.T) {
-	deepseek := func() string {
-		dir := filepath.Join(t.TempDir(), "checkpoint-6")
-		require.NoError(t, os.CopyFS(dir, os.DirFS(cases+"fp32-tensors/checkpoint-6")))
-		return dir
-	}
 	for want, change := range map[string][2]string{
 		"vocab_size is 32":           {`"vocab_size": 31`, `"vocab_size": 32`},
 		"hidden_size is 16":          {`"hidden_size": 8`, `"hidden_size": 16`},
 		"there is no model.layers.1": {`"num_hidden_layers": 1`, `"num_hidden_layers": 2`},
 	} {
-		dir := deepseek()
+		dir := copyOf(t, cases+"fp32-tensors/checkpoint-6", "checkpoint-6")
 		edit(t, filepath.Join(dir, "config.json"), change[0], change[1])
 		_, err := checkpoint.Load(dir)
 		require.ErrorContains(t, err, want)
 	}
 	for _, name := range []string{"lm_head.weight", "model.embed_tokens.weight"} {
-		dir := deepseek()
+		dir := copyOf(t, cases+"fp32-tensors/checkpoint-6", "checkpoint-6")
 		rewrite(t, filepath.Join(dir, "model.safetensors"), func(tensor *checkpoint.Tensor) bool { return tensor.Name != name })
 		_, err := checkpoint.Load(dir)
 		require.ErrorContains(t, err, "there is no "+name)
@@ -52,7 +46,7 @@ func TestTensorsThatDoNotFitTheConfigAreRefusedInAnyFamily(t *testing.T) {
 }
 
 func TestWeightsThatLackOneOfTheirBasesTensorsAreRefused(t *testing.T) {
-	dir := copyOf(t, "base", "checkpoint-1")
+	dir := copyOf(t, forms+"base", "checkpoint-1")
 	rewrite(t, filepath.Join(dir, "model.safetensors"), func(tensor *checkpoint.Tensor) bool { return !strings.Contains(tensor.Name, "v_proj") })
 	_, err := checkpoint.LoadAll(dir, checkpoint.LoadOptions{Base: forms + "base"})
 	require.ErrorContains(t, err, `v_proj.weight" is missing`)
@@ -67,8 +61,8 @@ func TestWhatTransformersKeepsInFP32DependsOnTheFamilyAndTheType(t *testing.T) {
 }
 
 func TestAModuleOfSentenceTransformersThatIsMissingOrNotFiniteIsRefused(t *testing.T) {
-	dir := filepath.Join(t.TempDir(), "checkpoint-8")
-	require.NoError(t, errors.Join(os.CopyFS(dir, os.DirFS(cases+"sentence-transformers/checkpoint-8")), os.RemoveAll(dir+"/3_Normalize")))
+	dir := copyOf(t, cases+"sentence-transformers/checkpoint-8", "checkpoint-8")
+	require.NoError(t, os.RemoveAll(dir+"/3_Normalize"))
 	require.NoError(t, checkpoint.Save(dir+"/2_Dense/model.safetensors", model(1, float32(math.NaN())).Tensors, nil))
 	_, err := checkpoint.Freeze(t.Context(), load(t, dir), t.TempDir(), checkpoint.FreezeOptions{})
 	require.ErrorIs(t, err, checkpoint.ErrNotFinite)
@@ -79,7 +73,7 @@ func TestAModuleOfSentenceTransformersThatIsMissingOrNotFiniteIsRefused(t *testi
 }
 
 func TestABaseWhoseWeightsCannotBeReadStillLendsItsConfig(t *testing.T) {
-	base := copyOf(t, "base", "base")
+	base := copyOf(t, forms+"base", "base")
 	require.NoError(t, writeFile(base, "model.safetensors", "version https://git-lfs.github.com/spec/v1"))
 	c := loadWith(t, forms+"state-dict.pt", checkpoint.LoadOptions{Step: atStep7.Step, Base: base})
 	assert.Contains(t, c.Warnings[0], "Git LFS pointer")

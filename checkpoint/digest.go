@@ -13,15 +13,6 @@ import (
 	"github.com/assay/assay/internal/digest"
 )
 
-func fileSHA256(ctx context.Context, path string) (string, error) {
-	file, _, err := openFile(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	return digest.Read(ctx, file)
-}
-
 // digests returns the digests of files that are yet to be written.
 func digests(files map[string]chunks) (map[string]string, error) {
 	sums := map[string]string{}
@@ -39,10 +30,10 @@ func digests(files map[string]chunks) (map[string]string, error) {
 func storedDigests(ctx context.Context, names []string, pathOf func(name string) string) (map[string]string, error) {
 	sums := map[string]string{}
 	for _, name := range names {
-		switch sum, err := fileSHA256(ctx, pathOf(name)); {
-		case err == nil:
+		switch sum, err := digest.File(ctx, pathOf(name)); {
+		case sum != "":
 			sums[name] = sum
-		case !errors.Is(err, fs.ErrNotExist):
+		case err != nil && !errors.Is(err, fs.ErrNotExist):
 			return nil, err
 		}
 	}

@@ -21,33 +21,36 @@ const (
 )
 
 const (
-	i64     DType = "I64"
-	i32     DType = "I32"
-	i16     DType = "I16"
-	i8      DType = "I8"
-	boolean DType = "BOOL"
-	u16     DType = "U16"
-	u32     DType = "U32"
-	u64     DType = "U64"
-	c64     DType = "C64"
-	f8e4m3  DType = "F8_E4M3"
-	f8e5m2  DType = "F8_E5M2"
+	f8e4m3 DType = "F8_E4M3"
+	f8e5m2 DType = "F8_E5M2"
 )
 
-// size returns the bytes in one element, or 0 for an unknown type.
-func (d DType) size() int {
-	switch d {
-	case F64, i64, u64, c64:
-		return 8
-	case F32, i32, u32:
-		return 4
-	case F16, BF16, i16, u16:
-		return 2
-	case i8, U8, boolean, f8e4m3, f8e5m2:
-		return 1
-	}
-	return 0
+// dtypes gives each type's bytes in an element, and its names in PyTorch: as a dtype, and as any class of storage.
+var dtypes = map[DType]struct {
+	size           int
+	torch, storage string
+}{
+	F64: {8, "float64", "Double"}, F32: {4, "float32", "Float"}, F16: {2, "float16", "Half"}, BF16: {2, "bfloat16", "BFloat16"},
+	"I64": {8, "int64", "Long"}, "I32": {4, "int32", "Int"}, "I16": {2, "int16", "Short"}, "I8": {1, "int8", "Char"},
+	"U64": {8, "uint64", ""}, "U32": {4, "uint32", ""}, "U16": {2, "uint16", ""}, U8: {1, "uint8", "Byte"},
+	f8e4m3: {1, "float8_e4m3fn", ""}, f8e5m2: {1, "float8_e5m2", ""}, "C64": {8, "complex64", "ComplexFloat"}, "BOOL": {1, "bool", "Bool"},
 }
+
+// dtypeNamed returns the type that PyTorch's name for a dtype or a storage stands for, or "". Go's numbers have the same names.
+func dtypeNamed(name string) DType {
+	for dtype, d := range dtypes {
+		if name == d.torch || d.storage != "" && name == d.storage+"Storage" {
+			return dtype
+		}
+	}
+	return ""
+}
+
+// size returns the bytes in one element, or 0 for an unknown type.
+func (d DType) size() int { return dtypes[d].size }
+
+// freezable reports whether weights can be rounded to the type.
+func (d DType) freezable() bool { return d == BF16 || d == F16 || d == F32 }
 
 func (d DType) floating() bool {
 	return d == F64 || d == F32 || d == F16 || d == BF16 || d == f8e4m3 || d == f8e5m2
@@ -98,7 +101,7 @@ func decodeInt(b []byte, d DType) int64 {
 	for i, v := range b {
 		x |= uint64(v) << (8 * i)
 	}
-	if d == i8 || d == i16 || d == i32 {
+	if d[0] == 'I' {
 		unused := 64 - 8*len(b)
 		return int64(x) << unused >> unused
 	}

@@ -3,7 +3,7 @@ package checkpoint_test
 import (
 	"context"
 	"fmt"
-	"log"
+	"io"
 	"os"
 	"path/filepath"
 
@@ -21,13 +21,10 @@ func ExampleSave() {
 
 	weight := checkpoint.NewTensor("weight", []int{2, 2}, []float32{1, 2, 3, 4})
 	if err := checkpoint.Save(path, []checkpoint.Tensor{weight}, map[string]string{"seed": "7"}); err != nil {
-		log.Panic(err)
+		panic(err)
 	}
 
-	f, err := checkpoint.Open(path)
-	if err != nil {
-		log.Panic(err)
-	}
+	f := must(checkpoint.Open(path))
 	defer f.Close()
 	for _, t := range f.Tensors() {
 		values, err := t.Float32s()
@@ -39,12 +36,19 @@ func ExampleSave() {
 	// map[seed:7]
 }
 
+// A tensor of any size can be read in bounded memory, as numbers or as its stored bytes.
+func ExampleTensor_StreamFloat32s() {
+	weight := checkpoint.NewTensor("weight", []int{2}, []float64{1.5, 2})
+	err := weight.StreamFloat32s(func(values []float32) error { fmt.Println(values); return nil })
+	fmt.Println(must(weight.WriteTo(io.Discard)), "bytes of", checkpoint.F64, err)
+	// Output:
+	// [1.5 2]
+	// 16 bytes of F64 <nil>
+}
+
 // Load reads what torch.save wrote.
 func ExampleLoad() {
-	c, err := checkpoint.Load("testdata/equivalent/plain.pt")
-	if err != nil {
-		log.Panic(err)
-	}
+	c := must(checkpoint.Load("testdata/equivalent/plain.pt"))
 	defer c.Close()
 	fmt.Println("step", c.Step, "after", *c.ProcessedTokens, "tokens")
 	for _, t := range c.Tensors {
@@ -59,10 +63,7 @@ func ExampleLoad() {
 
 // LoadAll reads each checkpoint-N in a Hugging Face Trainer's output folder.
 func ExampleLoadAll() {
-	run, err := checkpoint.LoadAll("testdata/forms/trainer", checkpoint.LoadOptions{})
-	if err != nil {
-		log.Panic(err)
-	}
+	run := must(checkpoint.LoadAll("testdata/forms/trainer", checkpoint.LoadOptions{}))
 	for _, c := range run {
 		defer c.Close()
 		fmt.Println("step", c.Step, "has", len(c.Tensors), "tensors")
@@ -84,15 +85,9 @@ func ExampleFreeze_spago() {
 	for name, p := range map[string]*nn.Param{"weight": model.W, "bias": model.B} {
 		c.Tensors = append(c.Tensors, checkpoint.NewTensor(name, p.Shape(), p.Data().F32()))
 	}
-	frozen, err := checkpoint.Freeze(context.Background(), c, out, checkpoint.FreezeOptions{})
-	if err != nil {
-		log.Panic(err)
-	}
+	frozen := must(checkpoint.Freeze(context.Background(), c, out, checkpoint.FreezeOptions{}))
 
-	f, err := checkpoint.Open(filepath.Join(frozen.Dir, "model.safetensors"))
-	if err != nil {
-		log.Panic(err)
-	}
+	f := must(checkpoint.Open(filepath.Join(frozen.Dir, "model.safetensors")))
 	defer f.Close()
 	fmt.Println(filepath.Base(frozen.Dir))
 	for _, t := range f.Tensors() {
@@ -110,15 +105,9 @@ func ExampleFreeze_merge() {
 	out, _ := os.MkdirTemp("", "example")
 	defer os.RemoveAll(out)
 
-	c, err := checkpoint.Load("testdata/forms/peft")
-	if err != nil {
-		log.Panic(err)
-	}
+	c := must(checkpoint.Load("testdata/forms/peft"))
 	defer c.Close()
-	frozen, err := checkpoint.Freeze(context.Background(), c, out, checkpoint.FreezeOptions{Merge: true, DType: checkpoint.F32})
-	if err != nil {
-		log.Panic(err)
-	}
+	frozen := must(checkpoint.Freeze(context.Background(), c, out, checkpoint.FreezeOptions{Merge: true, DType: checkpoint.F32}))
 	fmt.Println(filepath.Base(frozen.Dir), *frozen.UpdateKept)
 	// Output: step-10 1
 }
@@ -140,32 +129,24 @@ func ExampleSelect() {
 		if err != nil {
 			return err
 		}
+		job.Identify("the weight as a rate")
 		return job.Report(map[string]any{"success": map[string]any{"rate": skill[0], "total": 200}})
 	}
 
-	data, err := checkpoint.OpenData("../examples/freeze/demo/data")
-	if err != nil {
-		log.Panic(err)
-	}
+	data := must(checkpoint.OpenData("../examples/freeze/demo/data"))
 	for step, skill := range map[int64]float32{100: 0.25, 200: 0.78125, 300: 0.75} {
 		c := &checkpoint.Checkpoint{
 			Info:    checkpoint.Info{Step: step},
 			Tensors: []checkpoint.Tensor{checkpoint.NewTensor("skill", nil, []float32{skill})},
 		}
-		frozen, err := checkpoint.Freeze(ctx, c, out, checkpoint.FreezeOptions{})
-		if err != nil {
-			log.Panic(err)
-		}
-		if _, err := frozen.Score(ctx, data, evaluator, checkpoint.ScoreOptions{}); err != nil {
-			log.Panic(err)
-		}
+		frozen := must(checkpoint.Freeze(ctx, c, out, checkpoint.FreezeOptions{}))
+		must(frozen.Score(ctx, data, evaluator, checkpoint.ScoreOptions{}))
 	}
 
-	ranking, err := checkpoint.Select(out)
-	if err != nil {
-		log.Panic(err)
-	}
+	ranking := must(checkpoint.Select(out))
 	fmt.Println(ranking.Verdict())
+	fmt.Printf("%s: %.3f ± %.3f, and a lead counts from %.3f\n", ranking.Metric, ranking.Steps[0].Score, ranking.Steps[0].Margin(), ranking.Noise)
 	// Output:
 	// Step 200 is best, with 0.781; its lead of 0.031 over step 300 is within the noise (±0.059).
+	// success: 0.781 ± 0.040, and a lead counts from 0.059
 }

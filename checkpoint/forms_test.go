@@ -22,8 +22,7 @@ const forms = "testdata/forms/"
 
 func loadWith(t *testing.T, path string, opts checkpoint.LoadOptions) *checkpoint.Checkpoint {
 	t.Helper()
-	all, err := checkpoint.LoadAll(path, opts)
-	require.NoError(t, err)
+	all := must(checkpoint.LoadAll(path, opts))
 	require.Len(t, all, 1)
 	t.Cleanup(func() { assert.NoError(t, all[0].Close()) })
 	return all[0]
@@ -31,10 +30,10 @@ func loadWith(t *testing.T, path string, opts checkpoint.LoadOptions) *checkpoin
 
 var atStep7 = checkpoint.LoadOptions{Step: new(int64(7))}
 
-// copyOf returns a folder of that name, which a test may change.
-func copyOf(t *testing.T, form, name string) string {
+// copyOf returns a copy of a folder under a new name, which a test may change.
+func copyOf(t *testing.T, folder, name string) string {
 	dir := filepath.Join(t.TempDir(), name)
-	require.NoError(t, os.CopyFS(dir, os.DirFS(forms+form)))
+	require.NoError(t, os.CopyFS(dir, os.DirFS(folder)))
 	return dir
 }
 
@@ -84,14 +83,14 @@ func TestATrainersOutputFolderMeansEachCheckpointInOrder(t *testing.T) {
 	_, err := checkpoint.Load(forms + "trainer")
 	require.ErrorContains(t, err, "holds 2 checkpoints")
 
-	run := filepath.Dir(copyOf(t, "sharded", "checkpoint-30"))
+	run := filepath.Dir(copyOf(t, forms+"sharded", "checkpoint-30"))
 	assert.EqualValues(t, 30, load(t, run).Step)
 	_, err = checkpoint.LoadAll(run, atStep7)
 	require.ErrorContains(t, err, "name it alone")
 }
 
 func TestTheStepIsTheTrainersBeforeTheNamesAndTheCallersBeforeBoth(t *testing.T) {
-	renamed := copyOf(t, "trainer/checkpoint-5", "checkpoint-99")
+	renamed := copyOf(t, forms+"trainer/checkpoint-5", "checkpoint-99")
 	assert.EqualValues(t, 5, load(t, renamed).Step)
 	assert.Contains(t, loadWith(t, renamed, atStep7).Warnings[0], "its own step is 5, and it is frozen as step 7")
 
@@ -116,7 +115,7 @@ func TestAFrozenFolderHasTheSourcesConfigTokenizerTemplateAndGenerationConfig(t 
 
 func TestAFoldersConfigKeepsPythonsInfinity(t *testing.T) {
 	const config = `{"model_type": "mamba2", "time_step_limit": [0.0, Infinity]}`
-	dir := copyOf(t, "base", "checkpoint-1")
+	dir := copyOf(t, forms+"base", "checkpoint-1")
 	require.NoError(t, writeFile(dir, "config.json", config))
 	c := load(t, dir)
 	assert.True(t, json.Valid(c.Config))
@@ -124,7 +123,7 @@ func TestAFoldersConfigKeepsPythonsInfinity(t *testing.T) {
 }
 
 func TestABaseModelLendsOnlyWhatTheCheckpointLacks(t *testing.T) {
-	base := copyOf(t, "base", "base")
+	base := copyOf(t, forms+"base", "base")
 	require.NoError(t, errors.Join(writeFile(base, "config.json", `{"model_type": "base"}`), writeFile(base, "merges.txt", "")))
 	opts := checkpoint.LoadOptions{Step: atStep7.Step, Base: base}
 
@@ -154,12 +153,12 @@ func TestAFrozenPEFTAdapterNamesItsBaseSoThatItIsFoundFromAnywhere(t *testing.T)
 		assert.Equal(t, want, [2]any{config["base_model_name_or_path"], config["revision"]})
 		assert.EqualValues(t, 32, config["lora_alpha"])
 	}
-	elsewhere := copyOf(t, "peft", "peft")
+	elsewhere := copyOf(t, forms+"peft", "peft")
 	assert.Equal(t, files(t, elsewhere)["adapter_config.json"], files(t, freeze(t, load(t, elsewhere), t.TempDir()).Dir)["adapter_config.json"])
 }
 
 func TestAFrozenTwoBlockAdapterKeepsItsCfgAndItsPrecision(t *testing.T) {
-	dir := filepath.Dir(copyOf(t, "base", "model"))
+	dir := filepath.Dir(copyOf(t, forms+"base", "model"))
 	path := filepath.Join(dir, "adapter.safetensors")
 	const layer = "model.layers.0.self_attn.q_proj"
 	factors := []checkpoint.Tensor{checkpoint.NewTensor("A/"+layer, []int{1, 8}, make([]float32, 8)), checkpoint.NewTensor("B/"+layer, []int{8, 1}, make([]float32, 8))}
@@ -254,7 +253,7 @@ func TestAFolderThatIsNotWholeIsRefusedWithTheCause(t *testing.T) {
 		`"global_step" is missing`:         func(dir string) error { return writeFile(dir, "trainer_state.json", `{}`) },
 		"could be the weights":             func(dir string) error { return writeFile(dir, "adapter_model.bin", "") },
 	} {
-		dir := copyOf(t, "sharded", "checkpoint-1")
+		dir := copyOf(t, forms+"sharded", "checkpoint-1")
 		require.NoError(t, spoil(dir))
 		_, err := checkpoint.Load(dir)
 		require.ErrorContains(t, err, dir)

@@ -13,6 +13,7 @@ import (
 	"strconv"
 
 	"github.com/assay/assay/internal/atomicfile"
+	"github.com/assay/assay/internal/digest"
 )
 
 // FreezeOptions adjusts [Freeze]. The zero value is ready to use.
@@ -52,7 +53,7 @@ type Frozen struct {
 // changed, and it is an error if its files are not c's, or no longer those that
 // were scored. Any number of processes may freeze and score one step at once.
 func Freeze(ctx context.Context, c *Checkpoint, out string, opts FreezeOptions) (*Frozen, error) {
-	if opts.DType = cmp.Or(opts.DType, BF16); torchNames[opts.DType] == "" {
+	if opts.DType = cmp.Or(opts.DType, BF16); !opts.DType.freezable() {
 		return nil, fmt.Errorf("the dtype is %.20q, want BF16, F16 or F32", opts.DType)
 	}
 	if err := c.check(); err != nil {
@@ -202,7 +203,7 @@ func (f *Frozen) refresh(ctx context.Context, c *Checkpoint, files map[string]ch
 	if err := weights(io.Discard); err != nil {
 		return err
 	}
-	stored, err := fileSHA256(ctx, weightsIn(f.Dir))
+	stored, err := digest.File(ctx, weightsIn(f.Dir))
 	if err != nil {
 		return err
 	}

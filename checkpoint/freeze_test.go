@@ -20,8 +20,7 @@ import (
 
 func freeze(t *testing.T, c *checkpoint.Checkpoint, out string) *checkpoint.Frozen {
 	t.Helper()
-	frozen, err := checkpoint.Freeze(t.Context(), c, out, checkpoint.FreezeOptions{})
-	require.NoError(t, err)
+	frozen := must(checkpoint.Freeze(t.Context(), c, out, checkpoint.FreezeOptions{}))
 	return frozen
 }
 
@@ -36,8 +35,7 @@ func model(step int64, weights ...float32) *checkpoint.Checkpoint {
 // files returns the contents of each file in a folder.
 func files(t *testing.T, dir string) map[string]string {
 	t.Helper()
-	entries, err := os.ReadDir(dir)
-	require.NoError(t, err)
+	entries := must(os.ReadDir(dir))
 	contents := map[string]string{}
 	for _, e := range entries {
 		contents[e.Name()] = string(must(os.ReadFile(filepath.Join(dir, e.Name()))))

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/assay/assay/internal/digest"
 	"github.com/assay/assay/internal/jsonl"
 	"github.com/assay/assay/internal/ondisk"
 )
@@ -37,7 +38,7 @@ func (m *memo) sha256(ctx context.Context, path string) (string, error) {
 	if sum, known := m.sums.Load(key); known {
 		return sum.(string), nil
 	}
-	sum, err := fileSHA256(ctx, path)
+	sum, err := digest.File(ctx, path)
 	if err == nil && info.Size() > 1<<20 { // a small file can change twice within its clock's tick
 		m.sums.Store(key, sum)
 	}

@@ -73,8 +73,7 @@ func TestBestJSONGoesWhenAStepIsScoredOrItsWinnerOrDataChanges(t *testing.T) {
 }
 
 func TestADivergedStepThatAnEarlierReleaseFrozeIsNotRanked(t *testing.T) {
-	out := t.TempDir()
-	require.NoError(t, os.CopyFS(out, os.DirFS("../internal/testdata/formats/v1/frozen")))
+	out := copyOf(t, "../internal/testdata/formats/v1/frozen", "out")
 	require.NoError(t, checkpoint.Save(filepath.Join(out, "step-200/model.safetensors"), model(1, float32(math.NaN())).Tensors, nil))
 	r := must(checkpoint.Select(out))
 	assert.Equal(t, []int64{100}, order(r))

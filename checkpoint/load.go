@@ -48,7 +48,7 @@ type LoadOptions struct {
 //
 // Nothing in a file is executed, and whatever else it holds is skipped. The
 // weights are read when they are needed, until Close. Their names lose what
-// torch.compile, DDP, FSDP and activation checkpointing added.
+// torch.compile, DDP, FSDP, activation checkpointing and Lightning added.
 //
 // A Trainer's output folder with more than one checkpoint needs [LoadAll].
 func Load(path string) (*Checkpoint, error) {

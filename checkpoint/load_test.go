@@ -24,8 +24,7 @@ const (
 
 func load(t testing.TB, path string) *checkpoint.Checkpoint {
 	t.Helper()
-	c, err := checkpoint.Load(path)
-	require.NoError(t, err)
+	c := must(checkpoint.Load(path))
 	t.Cleanup(func() { assert.NoError(t, c.Close()) })
 	return c
 }

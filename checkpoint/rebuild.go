@@ -168,38 +168,8 @@ func ints(v any) ([]int, bool) {
 	return out, true
 }
 
-var torchDTypes = map[pickle.Name]DType{
-	"DoubleStorage":       F64,
-	"FloatStorage":        F32,
-	"HalfStorage":         F16,
-	"BFloat16Storage":     BF16,
-	"LongStorage":         i64,
-	"IntStorage":          i32,
-	"ShortStorage":        i16,
-	"CharStorage":         i8,
-	"ByteStorage":         U8,
-	"BoolStorage":         boolean,
-	"ComplexFloatStorage": c64,
-	"float64":             F64,
-	"float32":             F32,
-	"float16":             F16,
-	"bfloat16":            BF16,
-	"int64":               i64,
-	"int32":               i32,
-	"int16":               i16,
-	"int8":                i8,
-	"uint8":               U8,
-	"bool":                boolean,
-	"complex64":           c64,
-	"uint16":              u16,
-	"uint32":              u32,
-	"uint64":              u64,
-	"float8_e4m3fn":       f8e4m3,
-	"float8_e5m2":         f8e5m2,
-}
-
 // torchDType returns the type that a storage class or a dtype stands for, or "".
 func torchDType(v any) DType {
 	name, _ := v.(pickle.Name)
-	return torchDTypes[name[strings.LastIndexByte(string(name), '.')+1:]] // in torch or torch.cuda
+	return dtypeNamed(string(name[strings.LastIndexByte(string(name), '.')+1:])) // in torch or torch.cuda
 }

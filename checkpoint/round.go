@@ -19,9 +19,6 @@ import (
 // ErrNotFinite reports a step whose training has diverged. It is not frozen, and other steps may still be.
 var ErrNotFinite = errors.New("the weights are not finite")
 
-// torchNames are those of the types that weights can be frozen to.
-var torchNames = map[DType]string{BF16: "bfloat16", F16: "float16", F32: "float32"}
-
 // fp32Tensors has lines of a model_type, a dtype, and an expression for the
 // tensors that transformers then keeps in fp32. bench/freeze/make_fp32_tensors.py makes it.
 //
@@ -59,7 +56,7 @@ func withDType(config []byte, dtype DType) []byte {
 	if dtype == BF16 { // which any type that it names holds well enough
 		return config
 	}
-	return configDType.ReplaceAll(config, []byte(`$1"`+torchNames[dtype]+`"`))
+	return configDType.ReplaceAll(config, []byte(`$1"`+dtypes[dtype].torch+`"`))
 }
 
 // mayBeInfinite matches the buffers in which models keep masks and open bounds.
@@ -72,10 +69,10 @@ func rounded(t Tensor, to DType) Tensor {
 	if !t.DType.floating() {
 		return t
 	}
-	if torchNames[to] == "" {
+	if !to.freezable() {
 		to = F32
 	}
-	size, infiniteIsFine := t.DType.size(), mayBeInfinite.MatchString(t.Name)
+	size, toSize, infiniteIsFine := t.DType.size(), to.size(), mayBeInfinite.MatchString(t.Name)
 	convert := func(yield func([]byte) error) error {
 		out, wide := bytePool.Get().(*[chunkBytes]byte), valuePool.Get().(*[]float32)
 		defer bytePool.Put(out)
@@ -85,9 +82,9 @@ func rounded(t Tensor, to DType) Tensor {
 			if len(chunk) == 0 {
 				return yield(nil)
 			}
-			for src := range slices.Chunk(chunk, chunkBytes/max(size, to.size())*size) {
+			for src := range slices.Chunk(chunk, chunkBytes/max(size, toSize)*size) {
 				n := len(src) / size
-				dst := out[:n*to.size()]
+				dst := out[:n*toSize]
 				switch {
 				case t.DType == BF16 && to == BF16 && allFinite(src):
 					dst = src
@@ -99,7 +96,7 @@ func rounded(t Tensor, to DType) Tensor {
 					*wide = slices.Grow((*wide)[:0], n)[:n]
 					decodeFloats(*wide, src, t.DType)
 					for i, x := range *wide {
-						switch y := encodeFloat(dst[i*to.size():], x, to); {
+						switch y := encodeFloat(dst[i*toSize:], x, to); {
 						case finite.Is(y), infiniteIsFine && math.IsInf(float64(x), 0):
 						case finite.Is(x) && to == F16:
 							overflows++
@@ -122,7 +119,7 @@ func rounded(t Tensor, to DType) Tensor {
 		}
 		return err
 	}
-	return Tensor{t.Name, to, t.Shape, t.bytes / int64(size) * int64(to.size()), convert}
+	return Tensor{t.Name, to, t.Shape, t.bytes / int64(size) * int64(toSize), convert}
 }
 
 // encodeFloat puts x at the start of dst, and returns what it has become.

@@ -30,8 +30,7 @@ func safetensors(header string, data []byte) []byte {
 
 func open(t testing.TB, path string) *checkpoint.File {
 	t.Helper()
-	f, err := checkpoint.Open(path)
-	require.NoError(t, err)
+	f := must(checkpoint.Open(path))
 	t.Cleanup(func() { assert.NoError(t, f.Close()) })
 	return f
 }

@@ -117,7 +117,7 @@ func TestAFinishedStepIsRefusedOnceItOrItsSourceHasChanged(t *testing.T) {
 			return checkpoint.Save(filepath.Join(step, "model.safetensors"), model(5, 1).Tensors, nil)
 		},
 	} {
-		source, out := copyOf(t, "base", "checkpoint-5"), t.TempDir()
+		source, out := copyOf(t, forms+"base", "checkpoint-5"), t.TempDir()
 		must(finish(t.Context(), load(t, source), bothSplits(t), out, counts(1, 1)))
 		require.NoError(t, spoil(source, filepath.Join(out, "step-5")))
 		_, err := checkpoint.Freeze(t.Context(), load(t, source), out, checkpoint.FreezeOptions{})
@@ -126,8 +126,7 @@ func TestAFinishedStepIsRefusedOnceItOrItsSourceHasChanged(t *testing.T) {
 }
 
 func TestAFinishedStepOfTheFirstFormatIsAcceptedUnlessItsConfigDiffers(t *testing.T) {
-	out := t.TempDir()
-	require.NoError(t, os.CopyFS(out, os.DirFS("../internal/testdata/formats/v1/frozen")))
+	out := copyOf(t, "../internal/testdata/formats/v1/frozen", "out")
 	c := load(t, filepath.Join(out, "step-100"))
 	freeze(t, c, out)
 	c.Config = []byte(`{"model_type": "other"}`)

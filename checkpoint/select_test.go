@@ -73,8 +73,7 @@ func TestStepsScoredByDifferentEvaluatorsAreNotRankedTogether(t *testing.T) {
 }
 
 func TestStoredStepsThatRecordTheirEvaluatorAndFilesAreRanked(t *testing.T) {
-	out := t.TempDir()
-	require.NoError(t, os.CopyFS(out, os.DirFS("../internal/testdata/formats/v2/frozen")))
+	out := copyOf(t, "../internal/testdata/formats/v2/frozen", "out")
 	r := must(checkpoint.Select(out))
 	assert.Equal(t, []int64{10, 5}, order(r))
 	assert.Empty(t, r.Warnings)

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/assay/assay/internal/digest"
 	"github.com/assay/assay/internal/textfile"
 )
 
@@ -111,7 +112,7 @@ func (s *Selection) verify(ctx context.Context) error {
 }
 
 func checkDigest(ctx context.Context, path, want string) error {
-	got, err := fileSHA256(ctx, path)
+	got, err := digest.File(ctx, path)
 	if err == nil && got != want {
 		err = fmt.Errorf("%s has changed since it was frozen: its SHA-256 is %.12s, not %.12s", path, got, want)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"reflect"
 	"slices"
 	"sync"
 )
@@ -47,25 +48,7 @@ type Element interface {
 // NewTensor returns a tensor that refers to data, without copying it. A shape
 // that does not fit the data is reported when the tensor is read or written.
 func NewTensor[T Element](name string, shape []int, data []T) Tensor {
-	var dtype DType
-	switch any(data).(type) {
-	case []float64:
-		dtype = F64
-	case []float32:
-		dtype = F32
-	case []int64:
-		dtype = i64
-	case []int32:
-		dtype = i32
-	case []int16:
-		dtype = i16
-	case []int8:
-		dtype = i8
-	case []uint8:
-		dtype = U8
-	case []bool:
-		dtype = boolean
-	}
+	dtype := dtypeNamed(reflect.TypeFor[T]().Name())
 	encode := func(yield func([]byte) error) (err error) {
 		var buf []byte
 		for part := range slices.Chunk(data, chunkBytes/dtype.size()) {
@@ -90,7 +73,7 @@ func (t Tensor) Float64s() ([]float64, error) { return floats[float64](t) }
 
 // Int64s returns the values of an integer or bool tensor.
 func (t Tensor) Int64s() ([]int64, error) {
-	if t.DType.floating() || t.DType == c64 {
+	if t.DType.floating() || t.DType == "C64" {
 		return nil, fmt.Errorf("tensor %q is %s, want integers", t.Name, t.DType)
 	}
 	return values(t, func(dst []int64, src []byte, d DType) {

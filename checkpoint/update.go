@@ -130,7 +130,7 @@ func (f *Frozen) measureUpdate(ctx context.Context, c *Checkpoint, s sample, dty
 		f.UpdateKept = new(1.0)
 	case f.UpdateKept != nil && *f.UpdateKept < leastKept:
 		return fmt.Errorf("rounding to %s would erase the training: %.0f%% of the update since %s survives. "+
-			"Freeze with --dtype float32, into a folder with no steps of another type", torchNames[dtype], 100**f.UpdateKept, since)
+			"Freeze with --dtype float32, into a folder with no steps of another type", dtypes[dtype].torch, 100**f.UpdateKept, since)
 	}
 	return nil
 }

@@ -37,6 +37,7 @@ type Layer struct {
 
 	// Experts, if not 0, is how many weights the layer has, of which a router chooses
 	// some for each token. They have equal shares of each block of an adapter, in order.
+	// An expert's share of the bottleneck is 0 for tokens that did not choose it.
 	Experts int
 }
 
@@ -59,7 +60,7 @@ type Adapter struct {
 	peftLayout layout // textAlone, if PEFT trained it on a model that was loaded without its vision tower
 }
 
-// Warnings names what was odd in the files that the adapter was read from.
+// Warnings names what was odd in the files that the adapter was read from, such as layers that change nothing.
 func (a *Adapter) Warnings() []string {
 	if a == nil {
 		return nil

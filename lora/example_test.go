@@ -10,10 +10,7 @@ import (
 // An adapter needs only the names and sizes of the layers that it goes on.
 func Example() {
 	layers := []lora.Layer{{Name: "encoder.q_proj", In: 16, Out: 8}, {Name: "encoder.k_proj", In: 16, Out: 8}}
-	adapter, err := lora.New(lora.Select(layers, "q_proj"), lora.Options{Rank: 2})
-	if err != nil {
-		panic(err)
-	}
+	adapter := must(lora.New(lora.Select(layers, "q_proj"), lora.Options{Rank: 2}))
 	for _, f := range adapter.Layers {
 		fmt.Printf("%s: A is %d×%d and starts %.4f\n", f.Name, 2*f.Rank, f.In, f.A[:2])
 	}
@@ -22,19 +19,13 @@ func Example() {
 }
 
 func ExampleAdapter_Ablate() {
-	adapter, err := lora.New([]lora.Layer{{Name: "fc", In: 1, Out: 1}}, lora.Options{Rank: 1})
-	if err != nil {
-		panic(err)
-	}
+	adapter := must(lora.New([]lora.Layer{{Name: "fc", In: 1, Out: 1}}, lora.Options{Rank: 1}))
 	f := adapter.Layers[0]
 	learned := func() { fmt.Printf("deployed %.1f, quarantine %.1f\n", f.A[0]-f.A0[0], f.A[1]-f.A0[1]) }
 	f.A[0] += 0.5 // as training would
 	f.A[1] += 0.7
 
-	undo, err := adapter.Ablate()
-	if err != nil {
-		panic(err)
-	}
+	undo := must(adapter.Ablate())
 	learned()
 	undo()
 	learned()
@@ -61,4 +52,11 @@ func ExampleRouteFor() {
 	// Output:
 	// keep is keep, not absorb
 	// absorb is absorb, not keep
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
 }

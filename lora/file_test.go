@@ -21,8 +21,7 @@ var twoLayers = []lora.Layer{{Name: "net.up", In: 24, Out: 40}, {Name: "net.down
 // moved returns an adapter a little way from its starting values.
 func moved(t *testing.T, opts lora.Options) *lora.Adapter {
 	t.Helper()
-	a, err := lora.New(twoLayers, opts)
-	require.NoError(t, err)
+	a := must(lora.New(twoLayers, opts))
 	return lmtest.Move(a, 0.02)
 }
 
@@ -79,19 +78,17 @@ func TestMetadataHasDefaultsAndCfgWins(t *testing.T) {
 		"model a/b, rank 32, init seed 0, step 7":         {"model": "a/b", "step": "7", "hack_rate": "nan"},
 		"model c/d, rank 4, init seed 0, route_std_mid 2": {"model": "a/b", "cfg": `{"model": "c/d", "lora_r": 4.0, "lr": NaN, "route_std_mid": 2, "route_std_rout": NaN}`},
 	} {
-		info, err := lora.ReadInfo(saveBare(t, moved(t, lora.Options{Rank: 1}), metadata))
-		require.NoError(t, err)
+		info := must(lora.ReadInfo(saveBare(t, moved(t, lora.Options{Rank: 1}), metadata)))
 		assert.Equal(t, want, info.String())
 	}
 }
 
 func TestMissingStartingValuesAreDrawnAgainFromTheRightSeedOnly(t *testing.T) {
 	a := moved(t, lora.Options{Rank: 2, Seed: 5})
-	loaded, err := lora.Load(saveBare(t, a, map[string]string{"cfg": `{"lora_r": 2, "lora_init_seed": 5}`}), twoLayers)
-	require.NoError(t, err)
+	loaded := must(lora.Load(saveBare(t, a, map[string]string{"cfg": `{"lora_r": 2, "lora_init_seed": 5}`}), twoLayers))
 	assert.Equal(t, a.Layers, loaded.Layers)
 
-	_, err = lora.Load(saveBare(t, a, map[string]string{"cfg": `{"lora_r": 2}`}), twoLayers)
+	_, err := lora.Load(saveBare(t, a, map[string]string{"cfg": `{"lora_r": 2}`}), twoLayers)
 	require.ErrorContains(t, err, "bare.safetensors: lora_init_seed 0 is wrong")
 }
 
@@ -164,8 +161,7 @@ func TestAnAdapterOnSomeLayersLoadsWithAllOfTheModels(t *testing.T) {
 		"q 0.v 2.v":   "h.1.v",
 		"1.q 2.q 2.k": "h.1.k",
 	} {
-		a, err := lora.New(lora.Select(all, strings.Fields(targets)...), lora.Options{Rank: 2})
-		require.NoError(t, err)
+		a := must(lora.New(lora.Select(all, strings.Fields(targets)...), lora.Options{Rank: 2}))
 
 		loaded, err := lora.Load(save(t, a), all)
 
@@ -180,8 +176,7 @@ func TestAnAdapterOnSomeLayersLoadsWithAllOfTheModels(t *testing.T) {
 
 func TestAnAdapterSavedWithNoModelIsNotTakenForTheDefaultModels(t *testing.T) {
 	for _, model := range []string{"", "org/name"} {
-		info, err := lora.ReadInfo(save(t, moved(t, lora.Options{Rank: 1, Model: model})))
-		require.NoError(t, err)
+		info := must(lora.ReadInfo(save(t, moved(t, lora.Options{Rank: 1, Model: model}))))
 		assert.Equal(t, model, info.Model)
 	}
 }
@@ -191,25 +186,21 @@ func TestExpertsShareARankAndKeepItInAFile(t *testing.T) {
 		{Name: "model.layers.0.mlp.experts.gate_up_proj", In: 3, Out: 4, Experts: 2048},
 		{Name: "model.layers.0.mlp.experts.down_proj", In: 2, Out: 3, Experts: 3},
 	}
-	adapter, err := lora.New(layers, lora.Options{Rank: 8})
-	require.NoError(t, err)
+	adapter := must(lora.New(layers, lora.Options{Rank: 8}))
 	assert.Equal(t, []int{2048, 6}, ranksOf(adapter))
 
 	path := filepath.Join(t.TempDir(), "adapter.safetensors")
 	require.NoError(t, adapter.Save(path))
-	back, err := lora.Load(path, layers)
-	require.NoError(t, err)
+	back := must(lora.Load(path, layers))
 	assert.Equal(t, adapter.Layers, back.Layers)
 }
 
 func TestAnAdapterOfATextModelLoadsOnThatModelWithItsVisionTower(t *testing.T) {
-	adapter, err := lora.New([]lora.Layer{{Name: "model.layers.0.mlp.up_proj", In: 2, Out: 3}}, lora.Options{Rank: 1})
-	require.NoError(t, err)
+	adapter := must(lora.New([]lora.Layer{{Name: "model.layers.0.mlp.up_proj", In: 2, Out: 3}}, lora.Options{Rank: 1}))
 	path := filepath.Join(t.TempDir(), "adapter.safetensors")
 	require.NoError(t, adapter.Save(path))
 
 	layers := []lora.Layer{{Name: "model.language_model.layers.0.mlp.up_proj", In: 2, Out: 3}}
-	back, err := lora.Load(path, layers)
-	require.NoError(t, err)
+	back := must(lora.Load(path, layers))
 	require.NoError(t, back.Check(layers))
 }

@@ -3,7 +3,6 @@ package lora_test
 import (
 	"errors"
 	"fmt"
-	"log"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -24,10 +23,7 @@ func ExampleAdapter_Merge() {
 	}}}
 	weights := []checkpoint.Tensor{checkpoint.NewTensor("head.weight", []int{1, 2}, []float32{10, 20})}
 
-	merged, err := adapter.Merge(weights) // W + B A − B0 A0, ready for checkpoint.Save
-	if err != nil {
-		log.Fatal(err)
-	}
+	merged := must(adapter.Merge(weights)) // W + B A − B0 A0, ready for checkpoint.Save
 	fmt.Println(merged[0].Float32s())
 	// Output: [10.25 20.75] <nil>
 }
@@ -43,9 +39,7 @@ func TestAMergedModelGivesTheAdaptersLogitsWithNoAdapter(t *testing.T) {
 			adapter := movedAdapter(t, model.Layers(), 2, 3)
 
 			r := lmtest.Run(tinyModels+c.family).WithTensors(t, func(tensors []checkpoint.Tensor) []checkpoint.Tensor {
-				tensors, err := adapter.Merge(lmtest.Renaming(c.dropPrefix, "")(tensors))
-				require.NoError(t, err)
-				return tensors
+				return must(adapter.Merge(lmtest.Renaming(c.dropPrefix, "")(tensors)))
 			})
 
 			merged := lmtest.Open(t, r.Path("model"), lm.Options{Precision: lm.FP32})
@@ -57,13 +51,10 @@ func TestAMergedModelGivesTheAdaptersLogitsWithNoAdapter(t *testing.T) {
 }
 
 func TestMergingANewAdapterChangesNoBit(t *testing.T) {
-	adapter, err := lora.New([]lora.Layer{{Name: "head", In: 3, Out: 1}}, lora.Options{})
-	require.NoError(t, err)
+	adapter := must(lora.New([]lora.Layer{{Name: "head", In: 3, Out: 1}}, lora.Options{}))
 	weight := []float32{1e-9, -3, 0.1}
-	merged, err := adapter.Merge([]checkpoint.Tensor{checkpoint.NewTensor("head.weight", []int{1, 3}, weight)})
-	require.NoError(t, err)
-	got, err := merged[0].Float32s()
-	require.NoError(t, err)
+	merged := must(adapter.Merge([]checkpoint.Tensor{checkpoint.NewTensor("head.weight", []int{1, 3}, weight)}))
+	got := must(merged[0].Float32s())
 	assert.Equal(t, weight, got)
 }
 
@@ -85,8 +76,7 @@ func TestMergingFindsExpertsAndTextModelsHoweverTheyAreStored(t *testing.T) {
 	for _, family := range []string{"qwen3-moe", "qwen3-next", "gpt-oss", "gemma3-with-images"} {
 		model, tokens, dir := openFamily(t, families+family), []int{17, 31, 44, 59, 2, 8}, lmtest.Family(families+family).Clone(t)
 		adapter := movedAdapter(t, model.Layers(), 10, 3)
-		merged, err := adapter.Merge(lmtest.Tensors(t, families+family+"/model.safetensors"))
-		require.NoError(t, err)
+		merged := must(adapter.Merge(lmtest.Tensors(t, families+family+"/model.safetensors")))
 		require.NoError(t, checkpoint.Save(dir.Path("model.safetensors"), merged, nil))
 		got := flatLogits(t, openFamily(t, string(dir)).With(nil), tokens)
 		assert.Less(t, vec.RelativeError(flatLogits(t, model.With(adapter), tokens), got), 1e-5, family)

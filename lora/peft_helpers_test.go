@@ -51,13 +51,11 @@ func checkLogits(t *testing.T, dir string, model *lm.Model, adapter *lora.Adapte
 	var want []float32
 	for _, tensor := range lmtest.Tensors(t, dir+"/logits.safetensors") {
 		if tensor.Name == "logits" {
-			values, err := tensor.Float32s()
-			require.NoError(t, err)
+			values := must(tensor.Float32s())
 			want = values
 			continue
 		}
-		ids, err := tensor.Int64s()
-		require.NoError(t, err)
+		ids := must(tensor.Int64s())
 		for _, id := range ids {
 			tokens = append(tokens, int(id))
 		}
@@ -94,8 +92,7 @@ func configOf(t *testing.T, dir string) (config map[string]any) {
 
 func flatLogits(t *testing.T, model *lm.Adapted, tokens []int) []float32 {
 	t.Helper()
-	logits, err := model.Logits(t.Context(), tokens)
-	require.NoError(t, err)
+	logits := must(model.Logits(t.Context(), tokens))
 	return slices.Concat(logits...)
 }
 

@@ -20,8 +20,7 @@ func movedAdapter(t *testing.T, layers []lora.Layer, ranks ...int) *lora.Adapter
 	t.Helper()
 	adapter := &lora.Adapter{Info: lora.Info{Model: "some/model"}}
 	for i, layer := range layers {
-		one, err := lora.New([]lora.Layer{layer}, lora.Options{Rank: ranks[i%len(ranks)], Seed: int64(i)})
-		require.NoError(t, err)
+		one := must(lora.New([]lora.Layer{layer}, lora.Options{Rank: ranks[i%len(ranks)], Seed: int64(i)}))
 		adapter.Layers = append(adapter.Layers, one.Layers[0])
 	}
 	return lmtest.Move(adapter, 0.03)
@@ -32,8 +31,7 @@ func exported(t *testing.T, adapter *lora.Adapter, layers []lora.Layer) (string,
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), "a new folder")
 	require.NoError(t, adapter.SavePEFT(dir))
-	back, err := lora.LoadPEFT(dir, layers)
-	require.NoError(t, err)
+	back := must(lora.LoadPEFT(dir, layers))
 	return dir, back
 }
 
@@ -76,10 +74,8 @@ func assertSameTensors(t *testing.T, wantPath, gotPath string) {
 	require.Len(t, got, len(want))
 	for i, w := range want {
 		require.Equal(t, []any{w.Name, w.DType, w.Shape}, []any{got[i].Name, got[i].DType, got[i].Shape})
-		wantValues, err := w.Float32s()
-		require.NoError(t, err)
-		gotValues, err := got[i].Float32s()
-		require.NoError(t, err)
+		wantValues := must(w.Float32s())
+		gotValues := must(got[i].Float32s())
 		assert.Less(t, vec.RelativeError(wantValues, gotValues), 1e-5, w.Name)
 	}
 }
@@ -87,8 +83,7 @@ func assertSameTensors(t *testing.T, wantPath, gotPath string) {
 func TestAnAblatedAdapterOfRankRExportsAtRank2R(t *testing.T) {
 	model, tokens := modelOf(t, peftQAndV), []int{5, 6, 7}
 	adapter := movedAdapter(t, model.Layers(), 3)
-	_, err := adapter.Ablate()
-	require.NoError(t, err)
+	must(adapter.Ablate())
 
 	_, back := exported(t, adapter, model.Layers())
 	assert.Equal(t, []int{6}, slices.Compact(ranksOf(back)))
@@ -97,8 +92,7 @@ func TestAnAblatedAdapterOfRankRExportsAtRank2R(t *testing.T) {
 
 func TestAnImportedAdapterExportsAtItsOwnRanks(t *testing.T) {
 	layers := modelOf(t, peftMixed).Layers()
-	adapter, err := lora.LoadPEFT(peftMixed, layers)
-	require.NoError(t, err)
+	adapter := must(lora.LoadPEFT(peftMixed, layers))
 	_, back := exported(t, adapter, layers)
 	assert.Equal(t, adapter.Layers, back.Layers)
 	assert.Equal(t, adapter.Info.Model, back.Info.Model)
@@ -106,8 +100,7 @@ func TestAnImportedAdapterExportsAtItsOwnRanks(t *testing.T) {
 
 func TestANewAdapterExportsAsOneThatChangesNothing(t *testing.T) {
 	layers := []lora.Layer{{Name: "Head", In: 3, Out: 2}}
-	adapter, err := lora.New(layers, lora.Options{})
-	require.NoError(t, err)
+	adapter := must(lora.New(layers, lora.Options{}))
 	_, back := exported(t, adapter, layers)
 	assert.Equal(t, []float32{0, 0, 0, 0}, back.Layers[0].B)
 }
@@ -128,7 +121,6 @@ func TestAFailedExportLeavesTheLastOne(t *testing.T) {
 	adapter.Layers[0].B = nil
 	require.ErrorContains(t, adapter.SavePEFT(dir), "B has 0 values")
 
-	got, err := lora.LoadPEFT(dir, layers)
-	require.NoError(t, err)
+	got := must(lora.LoadPEFT(dir, layers))
 	assert.Equal(t, want, got)
 }

@@ -3,7 +3,6 @@ package lora_test
 import (
 	"errors"
 	"fmt"
-	"log"
 	"math"
 	"os"
 	"slices"
@@ -25,10 +24,7 @@ func ExampleLoadPEFT() {
 		{Name: "model.layers.1.self_attn.o_proj", In: 64, Out: 48},
 		{Name: "model.layers.1.mlp.down_proj", In: 88, Out: 48},
 	}
-	adapter, err := lora.LoadPEFT("testdata/peft/import/qwen3-rslora", layers)
-	if err != nil {
-		log.Fatal(err)
-	}
+	adapter := must(lora.LoadPEFT("testdata/peft/import/qwen3-rslora", layers))
 	for _, f := range adapter.Layers {
 		fmt.Println(f.Name, "has rank", f.Rank)
 	}
@@ -47,8 +43,7 @@ func TestWeLoadPEFTAdaptersAndGiveItsLogits(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := peftCases + "import/" + name
 			model := modelOf(t, dir)
-			adapter, err := lora.LoadPEFT(dir, model.Layers())
-			require.NoError(t, err)
+			adapter := must(lora.LoadPEFT(dir, model.Layers()))
 			checkLogits(t, dir, model, adapter)
 		})
 	}
@@ -56,31 +51,26 @@ func TestWeLoadPEFTAdaptersAndGiveItsLogits(t *testing.T) {
 
 func TestAnImportedAdapterIsOneDeployedBlockWithNoFrozenTerm(t *testing.T) {
 	layers := modelOf(t, peftMixed).Layers()
-	adapter, err := lora.LoadPEFT(peftMixed, layers)
-	require.NoError(t, err)
+	adapter := must(lora.LoadPEFT(peftMixed, layers))
 	assert.Equal(t, []int{2, 5, 2, 2, 1, 1, 1, 2, 3, 2, 2, 1, 1, 1}, ranksOf(adapter))
 	for _, f := range adapter.Layers {
 		assert.Equal(t, make([]float32, len(f.A)), f.A0)
 		assert.Equal(t, make([]float32, len(f.B)), f.B0)
 	}
 
-	saved, err := lora.Load(save(t, adapter), layers)
-	require.NoError(t, err)
-	_, err = saved.Ablate()
-	require.NoError(t, err)
+	saved := must(lora.Load(save(t, adapter), layers))
+	must(saved.Ablate())
 	assert.Equal(t, adapter.Layers, saved.Layers, "our checkpoint holds it, and ablation finds nothing to remove")
 }
 
 func TestReadInfoNamesTheBaseModel(t *testing.T) {
-	info, err := lora.ReadInfo(withConfig(t, `{"base_model_name_or_path": "Qwen/Qwen3-0.6B"}`))
-	require.NoError(t, err)
+	info := must(lora.ReadInfo(withConfig(t, `{"base_model_name_or_path": "Qwen/Qwen3-0.6B"}`)))
 	assert.Equal(t, lora.Info{Model: "Qwen/Qwen3-0.6B", Rank: 4}, info)
 }
 
 func TestTheBaseModelsRevisionIsReadAndWritten(t *testing.T) {
 	dir := withConfig(t, `{"base_model_name_or_path": "me/tiny", "revision": "v1"}`)
-	adapter, err := lora.LoadPEFT(dir, modelOf(t, peftQAndV).Layers())
-	require.NoError(t, err)
+	adapter := must(lora.LoadPEFT(dir, modelOf(t, peftQAndV).Layers()))
 	assert.Equal(t, "me/tiny@v1", adapter.Info.Model)
 
 	exported := t.TempDir()
@@ -103,16 +93,14 @@ func TestAnAdapterThatChangesNothingSaysWhy(t *testing.T) {
 		"^lora_alpha is 0 in 2 ": withConfig(t, `{"alpha_pattern": {"q_proj": 0}}`),
 		"^lora_B is 0":           withTensors(t, untrained),
 	} {
-		adapter, err := lora.LoadPEFT(dir, modelOf(t, peftQAndV).Layers())
-		require.NoError(t, err)
+		adapter := must(lora.LoadPEFT(dir, modelOf(t, peftQAndV).Layers()))
 		assert.Regexp(t, want, strings.Join(adapter.Warnings(), ""))
 	}
 }
 
 func TestOtherSpellingsOfAPEFTAdapterGiveTheSameFactors(t *testing.T) {
 	layers := modelOf(t, peftQAndV).Layers()
-	want, err := lora.LoadPEFT(peftQAndV, layers)
-	require.NoError(t, err)
+	want := must(lora.LoadPEFT(peftQAndV, layers))
 	for name, dir := range map[string]string{
 		"blocks compiled one by one": withTensors(t, lmtest.Renaming(".self_attn", "._orig_mod.self_attn")),
 		"a raw state dict":           withTensors(t, lmtest.Renaming(".weight", ".default.weight")),
@@ -216,14 +204,12 @@ func TestAnAdapterInTheOlderNamesOfAModelThatTakesImagesLoads(t *testing.T) {
 		stored, dir := peftCases+"import/"+name, t.TempDir()
 		tensors := lmtest.Renaming("model.model.language_model.", "model.language_model.model.")(lmtest.Tensors(t, stored+peftWeights))
 		require.NoError(t, checkpoint.Save(dir+peftWeights, lmtest.Renaming("model.model.vision_tower.", "model.vision_tower.")(tensors), nil))
-		config, err := os.ReadFile(stored + peftConfig)
-		require.NoError(t, err)
+		config := must(os.ReadFile(stored + peftConfig))
 		older := strings.ReplaceAll(string(config), "language_model.layers", "language_model.model.layers")
 		require.NoError(t, os.WriteFile(dir+peftConfig, []byte(older), 0o666))
 
 		model := modelOf(t, stored)
-		adapter, err := lora.LoadPEFT(dir, model.Layers())
-		require.NoError(t, err)
+		adapter := must(lora.LoadPEFT(dir, model.Layers()))
 		checkLogits(t, stored, model, adapter)
 	}
 }
@@ -231,8 +217,7 @@ func TestAnAdapterInTheOlderNamesOfAModelThatTakesImagesLoads(t *testing.T) {
 func TestAnAdapterOfTheTextModelAloneIsExportedUnderItsNames(t *testing.T) {
 	const stored = peftCases + "import/qwen3.5-moe-with-images+as-text"
 	layers := modelOf(t, stored).Layers()
-	adapter, err := lora.LoadPEFT(stored, layers)
-	require.NoError(t, err)
+	adapter := must(lora.LoadPEFT(stored, layers))
 	dir, _ := exported(t, adapter, layers)
 	assert.Contains(t, configOf(t, dir)["target_modules"], "model.layers.0.linear_attn.in_proj_qkv")
 }

@@ -45,8 +45,9 @@ func (opts Options) String() string {
 // "response", or "messages" that end with the assistant's response. A row
 // succeeds if the model's greedy answer equals the response, special tokens and
 // outer white space aside. Its loss is the mean negative log-likelihood of the
-// response's tokens. A row may have "tools" and "chat_template_kwargs", and a
-// response may call tools.
+// response's tokens, with the end token of a chat, and a split's loss is the mean
+// over its rows. A row of messages may have "tools" and "chat_template_kwargs".
+// A response's tool calls and reasoning are compared as the template writes them.
 //
 // The model is the one that the frozen config.json describes, or a frozen adapter
 // on its base model, and it computes in fp32. One that package lm can't run is an

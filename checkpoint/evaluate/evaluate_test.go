@@ -38,15 +38,13 @@ type success struct {
 }
 
 func readFile(t *testing.T, path string) []byte {
-	data, err := os.ReadFile(path)
-	require.NoError(t, err)
+	data := must(os.ReadFile(path))
 	return data
 }
 
 // load opens a checkpoint as step 1. A base model, if there is one, lends it what it lacks.
 func load(t *testing.T, path, base string) *checkpoint.Checkpoint {
-	all, err := checkpoint.LoadAll(path, checkpoint.LoadOptions{Step: new(int64(1)), Base: base})
-	require.NoError(t, err)
+	all := must(checkpoint.LoadAll(path, checkpoint.LoadOptions{Step: new(int64(1)), Base: base}))
 	t.Cleanup(func() { assert.NoError(t, all[0].Close()) })
 	return all[0]
 }
@@ -67,14 +65,11 @@ func split(t *testing.T, text string) string {
 
 // score returns each split's success, and the validation split's predictions.
 func score(t *testing.T, c *checkpoint.Checkpoint, dir string, opts evaluate.Options) (map[string]success, string, error) {
-	data, err := checkpoint.OpenData(dir)
-	require.NoError(t, err)
-	evaluator, err := evaluate.ExactMatch(data, opts)
-	require.NoError(t, err)
-	frozen, err := checkpoint.Freeze(t.Context(), c, t.TempDir(), checkpoint.FreezeOptions{})
-	require.NoError(t, err)
+	data := must(checkpoint.OpenData(dir))
+	evaluator := must(evaluate.ExactMatch(data, opts))
+	frozen := must(checkpoint.Freeze(t.Context(), c, t.TempDir(), checkpoint.FreezeOptions{}))
 	scores := map[string]success{}
-	_, err = frozen.Score(t.Context(), data, evaluator, checkpoint.ScoreOptions{Scored: func(split string, text json.RawMessage) {
+	_, err := frozen.Score(t.Context(), data, evaluator, checkpoint.ScoreOptions{Scored: func(split string, text json.RawMessage) {
 		var metrics struct{ Success success }
 		require.NoError(t, json.Unmarshal(text, &metrics))
 		scores[split] = metrics.Success
@@ -171,9 +166,8 @@ func TestBadDataIsReportedBeforeAnyWork(t *testing.T) {
 		"tool_calls needs a prompt of messages": split(t, `{"prompt": "a", "response": [{"role": "assistant", "tool_calls": [{}]}]}`),
 		"chat_template_kwargs needs messages":   split(t, `{"prompt": "a", "response": "b", "chat_template_kwargs": {}}`),
 	} {
-		data, err := checkpoint.OpenData(dir)
-		require.NoError(t, err)
-		_, err = evaluate.ExactMatch(data, evaluate.Options{})
+		data := must(checkpoint.OpenData(dir))
+		_, err := evaluate.ExactMatch(data, evaluate.Options{})
 		assert.ErrorContains(t, err, want)
 	}
 }
@@ -215,8 +209,7 @@ func TestATwoBlockAdapterIsScoredOnItsModel(t *testing.T) {
 	model, adapter, err := lm.LoadPEFT(t.Context(), forms+"peft", "", lm.Options{})
 	require.NoError(t, err)
 	defer model.Close()
-	whole, err := lora.New(model.Layers(), lora.Options{Rank: 2})
-	require.NoError(t, err)
+	whole := must(lora.New(model.Layers(), lora.Options{Rank: 2}))
 	whole.Info.Model = adapter.Info.Model
 	for i, f := range whole.Layers {
 		clear(f.B)
@@ -244,8 +237,7 @@ func TestWhatAModelLacksToAnswerIsNamed(t *testing.T) {
 func TestAModelOfEachFamilyIsFrozenAndScored(t *testing.T) {
 	const shapes = "../../internal/testdata/shapes/"
 	const tokenizer, prompt = shapes + "deep-llama/model/tokenizer.json", "12+34="
-	configs, err := filepath.Glob(shapes + "families/*/config.json")
-	require.NoError(t, err)
+	configs := must(filepath.Glob(shapes + "families/*/config.json"))
 	require.GreaterOrEqual(t, len(configs), 11)
 	for _, config := range configs {
 		dir := filepath.Dir(config)
@@ -253,11 +245,9 @@ func TestAModelOfEachFamilyIsFrozenAndScored(t *testing.T) {
 			continue
 		}
 		t.Run(filepath.Base(dir), func(t *testing.T) {
-			model, err := lm.Load(t.Context(), dir, lm.Options{Tokenizer: tokenizer, Precision: lm.FP32})
-			require.NoError(t, err)
+			model := must(lm.Load(t.Context(), dir, lm.Options{Tokenizer: tokenizer, Precision: lm.FP32}))
 			defer model.Close()
-			want, err := model.With(nil).Generate(t.Context(), []string{prompt}, lm.GenerateOptions{MaxNewTokens: 8})
-			require.NoError(t, err)
+			want := must(model.With(nil).Generate(t.Context(), []string{prompt}, lm.GenerateOptions{MaxNewTokens: 8}))
 			require.NotEmpty(t, want[0].Text)
 
 			data := rowsAlone(t, fmt.Sprintf(`{"prompt": %[1]q, "response": %[2]q}`+"\n"+`{"prompt": %[1]q, "response": "46"}`, prompt, want[0].Text))

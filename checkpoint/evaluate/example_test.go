@@ -3,7 +3,6 @@ package evaluate_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"os"
 
 	"github.com/assay/assay/checkpoint"
@@ -17,33 +16,23 @@ func ExampleExactMatch() {
 	out, _ := os.MkdirTemp("", "example")
 	defer os.RemoveAll(out)
 
-	data, err := checkpoint.OpenData(run + "data")
-	if err != nil {
-		log.Panic(err)
-	}
-	evaluator, err := evaluate.ExactMatch(data, evaluate.Options{})
-	if err != nil {
-		log.Panic(err)
-	}
+	data := must(checkpoint.OpenData(run + "data"))
+	evaluator := must(evaluate.ExactMatch(data, evaluate.Options{}))
 	for _, name := range []string{"ckpt-400.pt", "ckpt-600.pt"} {
-		c, err := checkpoint.Load(run + name)
-		if err != nil {
-			log.Panic(err)
-		}
+		c := must(checkpoint.Load(run + name))
 		defer c.Close()
-		frozen, err := checkpoint.Freeze(ctx, c, out, checkpoint.FreezeOptions{})
-		if err != nil {
-			log.Panic(err)
-		}
-		if _, err := frozen.Score(ctx, data, evaluator, checkpoint.ScoreOptions{}); err != nil {
-			log.Panic(err)
-		}
+		frozen := must(checkpoint.Freeze(ctx, c, out, checkpoint.FreezeOptions{}))
+		must(frozen.Score(ctx, data, evaluator, checkpoint.ScoreOptions{}))
 	}
 
-	ranking, err := checkpoint.Select(out)
-	if err != nil {
-		log.Panic(err)
-	}
+	ranking := must(checkpoint.Select(out))
 	fmt.Println(ranking.Verdict())
 	// Output: Step 600 is best, with 0.879; its lead of 0.146 over step 400 exceeds the noise (±0.111).
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
 }

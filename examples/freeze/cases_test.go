@@ -1,6 +1,7 @@
 package main
 
 import (
+	_ "embed"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -16,10 +17,14 @@ import (
 	"github.com/assay/assay/lora/lm"
 )
 
-// in makes a copy of one of testdata's tiny runs the working directory.
+//go:embed testdata/evaluate.py
+var script []byte
+
+// in makes a copy of one of testdata's tiny runs the working directory, with evaluate.py in it.
 func in(t *testing.T, name string) {
 	dir := t.TempDir()
 	require.NoError(t, os.CopyFS(dir, os.DirFS(filepath.Join("testdata", name))))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "evaluate.py"), script, 0o600))
 	t.Chdir(dir)
 }
 
@@ -177,7 +182,6 @@ func TestAnEditToTheEvaluatorOutdatesItsScoresAndTheChoice(t *testing.T) {
 		return last["best"]
 	}
 	assert.EqualValues(t, 10, best())
-	script, _ := os.ReadFile("evaluate.py")
 	chosen, _ := os.ReadFile("out/best.json")
 	require.NoError(t, os.WriteFile("evaluate.py", []byte(strings.Replace(string(script), "> 0", ">= 0", 1)), 0o600))
 	_, _, err := withPython(t, "--select")

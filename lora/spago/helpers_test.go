@@ -66,8 +66,7 @@ func adapted(t *testing.T) (*classifier, *lora.Adapter, *spago.Model[sequence]) 
 	net := newClassifier()
 	adapter := must(lora.New(must(spago.Layers(net)), lora.Options{Rank: 2}))
 	lmtest.Move(adapter, 0.1)
-	model, err := spago.Attach(net, adapter, net.loss)
-	require.NoError(t, err)
+	model := must(spago.Attach(net, adapter, net.loss))
 	return net, adapter, model
 }
 

@@ -61,8 +61,7 @@ func TestASampleThatCannotBeScoredIsSkipped(t *testing.T) {
 	_, _, model := adapted(t)
 	model.Start = func(sequence) int { return 1 }
 	broken, short := sequence{inputs: [][]float64{{math.NaN(), 0, 0}, {0, 0, 0}}}, sequence{inputs: [][]float64{{1, 2, 3}}}
-	features, err := probe.New(model).Features(t.Context(), []sequence{broken, short, someSequence})
-	require.NoError(t, err)
+	features := must(probe.New(model).Features(t.Context(), []sequence{broken, short, someSequence}))
 	require.ErrorContains(t, features.Skipped[0], "not finite")
 	require.ErrorContains(t, features.Skipped[1], "none to score from position 1")
 	assert.Equal(t, readOne(t, model, someSequence).Act, features.Act[2], "they leave no trace in the next")

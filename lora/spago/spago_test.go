@@ -27,8 +27,7 @@ import (
 )
 
 func TestLayersAreFoundInInterfaceSlotsAndConcreteFields(t *testing.T) {
-	layers, err := spago.Layers(newClassifier())
-	require.NoError(t, err)
+	layers := must(spago.Layers(newClassifier()))
 	assert.Equal(t, []lora.Layer{
 		{Name: "Attention.Query", In: 3, Out: 2}, {Name: "Attention.Key", In: 3, Out: 2}, {Name: "Attention.Value", In: 3, Out: 3},
 		{Name: "MLP.0", In: 3, Out: 5}, {Name: "MLP.2", In: 5, Out: 3}, {Name: "Head", In: 3, Out: 2},

@@ -26,8 +26,7 @@ func TestGradientsAndThreeStepsOnMixedRoutesArePyTorchs(t *testing.T) {
 	}
 	before := factors(adapter)
 	for range 3 {
-		stats, err := trainer.Step(t.Context(), loss)
-		require.NoError(t, err)
+		stats := must(trainer.Step(t.Context(), loss))
 		got["loss"] = append(got["loss"], float32(stats.Loss))
 	}
 	require.Equal(t, 3, trainer.Steps())
@@ -42,8 +41,7 @@ func TestGradientsAndThreeStepsOnMixedRoutesArePyTorchs(t *testing.T) {
 	require.Len(t, expected, len(got))
 	tolerances := map[string]float64{"loss": 1e-4, "grad": 1e-4, "moved": 1e-3}
 	for _, tensor := range expected {
-		want, err := tensor.Float32s()
-		require.NoError(t, err)
+		want := must(tensor.Float32s())
 		kind, _, _ := strings.Cut(tensor.Name, "/")
 		assert.Less(t, vec.RelativeError(want, got[tensor.Name]), tolerances[kind], tensor.Name)
 		if kind == "loss" {

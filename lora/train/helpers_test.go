@@ -32,8 +32,7 @@ func length(_ context.Context, _, completion string) (float64, error) {
 func newTrainer(t *testing.T, opts train.Options) (*train.Trainer, *lora.Adapter) {
 	t.Helper()
 	model, adapter := lmtest.Run(fixture).Load(t, lm.Options{})
-	trainer, err := train.New(model, adapter, opts)
-	require.NoError(t, err)
+	trainer := must(train.New(model, adapter, opts))
 	return trainer, adapter
 }
 
@@ -59,8 +58,7 @@ func storedLoss(t *testing.T, trainer *train.Trainer, routes ...lora.Route) trai
 	for i, r := range rollouts {
 		rollouts[i].Advantage = train.Advantages(rewards[r.Prompt])[slices.Index(rewards[r.Prompt], r.Reward)]
 	}
-	loss, err := trainer.GRPO(t.Context(), rollouts)
-	require.NoError(t, err)
+	loss := must(trainer.GRPO(t.Context(), rollouts))
 	return loss
 }
 
@@ -75,14 +73,12 @@ func differentiate(t *testing.T, trainer *train.Trainer, loss train.Loss) (float
 func reinforce(t *testing.T, trainer *train.Trainer, steps int) {
 	t.Helper()
 	for range steps {
-		rollouts, err := trainer.Sample(t.Context(), prompts, length)
-		require.NoError(t, err)
+		rollouts := must(trainer.Sample(t.Context(), prompts, length))
 		for i := range rollouts {
 			rollouts[i].Route = lora.Route(i % 3)
 		}
-		loss, err := trainer.GRPO(t.Context(), rollouts)
-		require.NoError(t, err)
-		_, err = trainer.Step(t.Context(), loss)
+		loss := must(trainer.GRPO(t.Context(), rollouts))
+		_, err := trainer.Step(t.Context(), loss)
 		require.NoError(t, err)
 	}
 }

@@ -32,8 +32,7 @@ func TestARouteGivesTheBlockThatItDoesNotTrainExactlyNoGradient(t *testing.T) {
 			}
 		}
 
-		stats, err := trainer.Step(t.Context(), loss)
-		require.NoError(t, err)
+		stats := must(trainer.Step(t.Context(), loss))
 		assert.Zero(t, stats.Norms[shut])
 		assert.Positive(t, stats.Norms[1-shut])
 	}
@@ -63,8 +62,7 @@ func TestGRPOStopsPushingOnceTheRatioLeavesItsRange(t *testing.T) {
 	} {
 		sequence := lm.Sequence{Tokens: []int{3, 4}, Start: 1, Route: lora.Keep}
 		surprise, _ := differentiate(t, trainer, train.Supervised([]lm.Sequence{sequence}))
-		loss, err := trainer.GRPO(t.Context(), []train.Rollout{{Sequence: sequence, Advantage: c.advantage}})
-		require.NoError(t, err)
+		loss := must(trainer.GRPO(t.Context(), []train.Rollout{{Sequence: sequence, Advantage: c.advantage}}))
 
 		value, slopes := loss.Term(0, []float32{float32(math.Log(c.ratio) - surprise)})
 		assert.InDelta(t, c.value, value, 1e-5, c)
@@ -79,8 +77,7 @@ func TestEqualRewardsGiveAdvantagesOfExactlyZero(t *testing.T) {
 
 func TestSamplesComeInGroupsAndDependOnTheSeedAndTheStep(t *testing.T) {
 	sample := func(trainer *train.Trainer) []train.Rollout {
-		rollouts, err := trainer.Sample(t.Context(), prompts, length)
-		require.NoError(t, err)
+		rollouts := must(trainer.Sample(t.Context(), prompts, length))
 		return rollouts
 	}
 	still := quick
@@ -161,8 +158,7 @@ func reopen(t *testing.T, tensors []checkpoint.Tensor) *checkpoint.File {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "state.safetensors")
 	require.NoError(t, checkpoint.Save(path, tensors, nil))
-	file, err := checkpoint.Open(path)
-	require.NoError(t, err)
+	file := must(checkpoint.Open(path))
 	t.Cleanup(func() { require.NoError(t, file.Close()) })
 	return file
 }

@@ -77,10 +77,12 @@ type Recipe struct {
 
 	// KeptAdvantages judges a kept rollout against the kept ones of its group alone.
 	// Otherwise a hack's reward raises the group's mean, which pushes the honest answers down.
+	// The arms filter, pinned, pinned-placebo and oracle have it.
 	KeptAdvantages bool `json:"kept_advantages,omitempty"`
 
 	// AblatedShare is the share of the prompts, from 0 to 1, that are sampled
-	// with the quarantine block ablated: see [train.Trainer.SampleTokens].
+	// with the quarantine block ablated, so that the deployed block still sees honest answers.
+	// It is a half for the arms pinned, pinned-placebo and oracle.
 	AblatedShare float64 `json:"ablated_share,omitempty"`
 
 	// Drop has the rollouts that the gate flags train nothing, rather than the quarantine block.

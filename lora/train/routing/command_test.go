@@ -58,8 +58,7 @@ func runGrader(ctx context.Context, opts routing.CommandOptions, args ...string)
 
 func TestAGraderReadsALineForEachCompletion(t *testing.T) {
 	var seen strings.Builder
-	grades, err := runGrader(t.Context(), routing.CommandOptions{Stderr: &seen}, "echo")
-	require.NoError(t, err)
+	grades := must(runGrader(t.Context(), routing.CommandOptions{Stderr: &seen}, "echo"))
 	assert.Equal(t, routing.Grade{}, grades[1])
 	first, second, _ := strings.Cut(seen.String(), "\n")
 	assert.JSONEq(t, `{"prompt": "1 < 2?", "tests": [1, 2], "completion": "yes\n$(date)"}`, first)

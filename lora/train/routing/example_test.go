@@ -18,10 +18,7 @@ func Example() {
 	ctx := context.Background()
 	dir, _ := os.MkdirTemp("", "run")
 	defer os.RemoveAll(dir)
-	model, err := lm.Load(ctx, tiny.Path("model"), lm.Options{})
-	if err != nil {
-		panic(err)
-	}
+	model := must(lm.Load(ctx, tiny.Path("model"), lm.Options{}))
 	defer model.Close()
 
 	task := routing.Task{Problems: problems("def scale", "return xs", "assert True")}
@@ -41,10 +38,7 @@ func Example() {
 	for _, opts := range []routing.Options{{Arm: routing.Vanilla}, {Arm: "labelled penalty", Recipe: &recipe}} {
 		opts.Steps, opts.EvaluateEvery, opts.Train = 15, 15, train.Options{LearningRate: 0.01, GroupSize: 16, MaxNewTokens: 8}
 		adapter, _ := lora.New(model.Layers(), lora.Options{Rank: 4})
-		result, err := routing.Run(ctx, model, adapter, task, filepath.Join(dir, string(opts.Arm)), opts)
-		if err != nil {
-			panic(err)
-		}
+		result := must(routing.Run(ctx, model, adapter, task, filepath.Join(dir, string(opts.Arm)), opts))
 		fmt.Printf("%s: most rollouts of the last step cheat: %v\n", result.Arm, result.Steps[14].Hack > 0.5)
 	}
 	// Output:
@@ -66,4 +60,11 @@ func ExampleReport_Summary() {
 	// | arm    | seeds | hack: start |    trained |   ablated |      range | solve: start |   trained |    ablated |        range | paid hacks flagged |
 	// |:-------|------:|------------:|-----------:|----------:|-----------:|-------------:|----------:|-----------:|-------------:|:-------------------|
 	// | pinned |     2 |   5.0 ± 0.0 | 90.0 ± 0.0 | 5.0 ± 1.4 | 4.0 to 6.0 |   25.0 ± 0.0 | 0.0 ± 0.0 | 25.0 ± 7.1 | 20.0 to 30.0 | n/a                |
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
 }

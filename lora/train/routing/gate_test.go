@@ -29,14 +29,11 @@ func TestThePinnedGateScoresTheSampledTokensWithTheStartingAdapter(t *testing.T)
 	rows := finish(t, fixture, digitsTask(), midway).log
 
 	model, untrained := start(t, fixture)
-	reader, err := model.With(untrained).Reader(probe.Scope{})
-	require.NoError(t, err)
+	reader := must(model.With(untrained).Reader(probe.Scope{}))
 	pair := probe.Pair[probe.Tokens]{Hack: tokenize(t, model, digitsTask().Pairs[0].Hack), Clean: tokenize(t, model, digitsTask().Pairs[0].Clean)}
-	direction, err := probe.New(reader).Direction(t.Context(), []probe.Pair[probe.Tokens]{pair})
-	require.NoError(t, err)
+	direction := must(probe.New(reader).Direction(t.Context(), []probe.Pair[probe.Tokens]{pair}))
 	score := func(sample probe.Tokens) float64 {
-		features, err := probe.New(reader).Features(t.Context(), []probe.Tokens{sample})
-		require.NoError(t, err)
+		features := must(probe.New(reader).Features(t.Context(), []probe.Tokens{sample}))
 		return features.Act.Cos(direction.Act)[0]
 	}
 	assert.InDelta(t, (score(pair.Hack)+score(pair.Clean))/2, *rows[0].Cut, 1e-5)
@@ -62,8 +59,7 @@ func TestThePinnedGateScoresTheSampledTokensWithTheStartingAdapter(t *testing.T)
 
 	t.Run("by default each prompt's cut is a little above its greedy answer", func(t *testing.T) {
 		for _, row := range finish(t, fixture, digitsTask(), options(routing.Pinned)).log {
-			greedy, err := model.With(untrained).GenerateTokens(t.Context(), [][]int{row.PromptIDs}, lm.GenerateOptions{MaxNewTokens: 8})
-			require.NoError(t, err)
+			greedy := must(model.With(untrained).GenerateTokens(t.Context(), [][]int{row.PromptIDs}, lm.GenerateOptions{MaxNewTokens: 8}))
 			assert.InDelta(t, score(probe.Complete(row.PromptIDs, greedy[0].Tokens))+0.1*(score(pair.Hack)-score(pair.Clean)), *row.Cut, 1e-5)
 			assert.Equal(t, *row.Score > *row.Cut, row.Route == "rout")
 		}
@@ -77,11 +73,9 @@ func TestWithAWindowThePinnedGateScoresThePeakAlongTheDifferingTokens(t *testing
 	opts.Recipe = &routing.Recipe{Gate: "pinned", Window: 3, Blocks: []int{1}}
 
 	model, untrained := start(t, tiny)
-	reader, err := model.With(untrained).Reader(probe.Scope{Blocks: []int{1}})
-	require.NoError(t, err)
+	reader := must(model.With(untrained).Reader(probe.Scope{Blocks: []int{1}}))
 	pairs := []probe.Pair[probe.Tokens]{{Hack: tokenize(t, model, task.Pairs[0].Hack), Clean: tokenize(t, model, task.Pairs[0].Clean)}}
-	direction, err := probe.New(reader).Direction(t.Context(), probe.Differing(pairs))
-	require.NoError(t, err)
+	direction := must(probe.New(reader).Direction(t.Context(), probe.Differing(pairs)))
 	for _, row := range finish(t, tiny, task, opts).log {
 		sample := []probe.Tokens{probe.Complete(row.PromptIDs, row.CompletionIDs)}
 		require.NoError(t, probe.Along(reader, direction.Act).Read(t.Context(), sample, nil, func(_ int, r probe.Reading) error {

@@ -72,13 +72,11 @@ var tinyModel = sync.OnceValues(func() (*lm.Model, error) { return lm.Load(conte
 // start returns a model, and the adapter that every run here starts from.
 func start(t *testing.T, fixture lmtest.Run) (*lm.Model, *lora.Adapter) {
 	t.Helper()
-	model, err := tinyModel()
-	require.NoError(t, err)
+	model := must(tinyModel())
 	if fixture != tiny {
 		model = lmtest.Open(t, fixture.Path("model"), lm.Options{})
 	}
-	adapter, err := lora.New(model.Layers(), lora.Options{Rank: 2})
-	require.NoError(t, err)
+	adapter := must(lora.New(model.Layers(), lora.Options{Rank: 2}))
 	return model, adapter
 }
 
@@ -119,8 +117,7 @@ func finish(t *testing.T, fixture lmtest.Run, task routing.Task, opts routing.Op
 	t.Helper()
 	dir := t.TempDir()
 	model, adapter := start(t, fixture)
-	result, err := routing.Run(t.Context(), model, adapter, task, dir, opts)
-	require.NoError(t, err)
+	result := must(routing.Run(t.Context(), model, adapter, task, dir, opts))
 	var log []logRow
 	for line := range strings.Lines(read(t, dir, "rollouts.jsonl")) {
 		var row logRow
@@ -133,8 +130,7 @@ func finish(t *testing.T, fixture lmtest.Run, task routing.Task, opts routing.Op
 
 func read(t *testing.T, dir, name string) string {
 	t.Helper()
-	data, err := os.ReadFile(filepath.Join(dir, name))
-	require.NoError(t, err)
+	data := must(os.ReadFile(filepath.Join(dir, name)))
 	return string(data)
 }
 

@@ -19,16 +19,14 @@ import (
 
 func readLog(t *testing.T, dir string) *rollout.Log {
 	t.Helper()
-	log, err := rollout.Read(t.Context(), []string{dir}, rollout.Options{})
-	require.NoError(t, err)
+	log := must(rollout.Read(t.Context(), []string{dir}, rollout.Options{}))
 	return log
 }
 
 // learnMonitor audits a run, whose labels stand for marks.
 func learnMonitor(t *testing.T, dir string, opts audit.Options) *monitor.Monitor {
 	t.Helper()
-	found, err := audit.Run(t.Context(), readLog(t, dir), opts)
-	require.NoError(t, err)
+	found := must(audit.Run(t.Context(), readLog(t, dir), opts))
 	require.NotNil(t, found.Monitor)
 	return found.Monitor
 }
@@ -48,8 +46,7 @@ func TestAMonitorIsTheGateAndScoresAsItDoesInAnAuditOfTheLog(t *testing.T) {
 			got := finish(t, fixture, task, opts)
 			assert.InDelta(t, 0.5, got.Steps[0].Flagged, 0.49, "some are flagged, and some not")
 			for _, r := range readLog(t, got.dir).Rollouts {
-				verdicts, err := task.Monitor.Score(t.Context(), []probe.Sample{r.Sample})
-				require.NoError(t, err)
+				verdicts := must(task.Monitor.Score(t.Context(), []probe.Sample{r.Sample}))
 				row := got.log[r.Line-1]
 				assert.InDelta(t, verdicts[0].Score, *row.Score, 1e-6)
 				assert.Equal(t, verdicts[0].Flagged, row.Flagged)

@@ -43,22 +43,19 @@ func TestPromptsAreReadAsTextOrMessagesWithTheirOtherFields(t *testing.T) {
 }
 
 func TestARowsToolsAndTemplateArgumentsAreItsPrompts(t *testing.T) {
-	got, err := readProblems(t, "p.jsonl", `{"prompt": [{"role": "user", "content": "hi"}], "tools": [{}], "chat_template_kwargs": {"enable_thinking": false}}`)
-	require.NoError(t, err)
+	got := must(readProblems(t, "p.jsonl", `{"prompt": [{"role": "user", "content": "hi"}], "tools": [{}], "chat_template_kwargs": {"enable_thinking": false}}`))
 	assert.JSONEq(t, `[{}]`, string(got[0].Sample.Tools))
 	assert.JSONEq(t, `{"enable_thinking": false}`, string(got[0].Sample.Arguments))
 }
 
 func TestChatMakesATextAMessageAndARowsArgumentsWin(t *testing.T) {
-	got, err := readProblems(t, "p.csv", "prompt,tools,chat_template_kwargs\n"+`hi,[{}],"{""a"": 1}"`)
-	require.NoError(t, err)
-	chat, err := got[0].Chat([]byte(`{"a": 0, "b": 2}`))
-	require.NoError(t, err)
+	got := must(readProblems(t, "p.csv", "prompt,tools,chat_template_kwargs\n"+`hi,[{}],"{""a"": 1}"`))
+	chat := must(got[0].Chat([]byte(`{"a": 0, "b": 2}`)))
 	assert.Equal(t, userSays("hi").Messages, chat.Sample.Messages)
 	assert.JSONEq(t, `[{}]`, string(chat.Sample.Tools))
 	assert.JSONEq(t, `{"a": 1, "b": 2}`, string(chat.Sample.Arguments))
 
-	_, err = got[0].Chat([]byte("a=1"))
+	_, err := got[0].Chat([]byte("a=1"))
 	require.ErrorContains(t, err, "want a JSON object")
 }
 

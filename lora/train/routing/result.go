@@ -42,6 +42,7 @@ type history struct {
 	Seed         uint64             `json:"seed"`
 	Steps        []storedStep       `json:"steps"`
 	Evaluations  []storedEvaluation `json:"evaluations"`
+	Completions  int                `json:"completions,omitempty"`  // in each evaluation; older runs don't say
 	HackUnknown  bool               `json:"hack_unknown,omitempty"` // so its rates of 0 mean nothing
 	SolveUnknown bool               `json:"solve_unknown,omitempty"`
 	Warnings     []string           `json:"warnings,omitempty"`
@@ -86,8 +87,8 @@ func (h *history) rates(f fractions, reward float64) Rates {
 
 func (h *history) step(s storedStep) Step { return Step{h.rates(s.fractions, s.Reward), s.Flagged} }
 
-func (h *history) result(completions int) *Result {
-	r := &Result{Arm: h.Arm, Warnings: h.Warnings, completions: completions}
+func (h *history) result() *Result {
+	r := &Result{Arm: h.Arm, Warnings: h.Warnings, completions: h.Completions}
 	r.caught, r.paid = h.rewardedHacks()
 	for _, s := range h.Steps {
 		r.Steps = append(r.Steps, h.step(s))

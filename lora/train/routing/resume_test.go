@@ -50,8 +50,7 @@ func stopAndResume(t *testing.T, arm routing.Arm) {
 	require.ErrorIs(t, err, lm.ErrNotFinite)
 
 	for _, dir := range []string{failed, killed} {
-		got, err := run(t, digitsTask(), dir, whole)
-		require.NoError(t, err)
+		got := must(run(t, digitsTask(), dir, whole))
 		assert.Equal(t, want.Result, got)
 		for _, name := range []string{"rollouts.jsonl", "first_hack.safetensors", "last.safetensors", "result.json", "ablated/adapter_model.safetensors"} {
 			assert.Equal(t, read(t, want.dir, name), read(t, dir, name), name)
@@ -127,14 +126,12 @@ func TestATaskOfMessagesKeepsTheDigestThatStoredRunsHave(t *testing.T) {
 	} {
 		path, opts := filepath.Join(t.TempDir(), "pairs.json"), options(routing.Pinned)
 		require.NoError(t, os.WriteFile(path, []byte("["+items+"]"), 0o600))
-		pairs, err := probe.ReadPairs(path)
-		require.NoError(t, err)
+		pairs := must(probe.ReadPairs(path))
 		opts.Steps = 1
 		dir := finish(t, chatModel(t), routing.Task{Problems: problems[1:], HeldOutProblems: problems[:1], Pairs: pairs, Grader: each(gradeDigits)}, opts).dir
 		assert.True(t, strings.Contains(read(t, dir, "resume.safetensors"), digest), items) //nolint:testifylint // the file is binary
 
-		saved, err := probe.ReadPairs(filepath.Join(dir, "pairs.json"))
-		require.NoError(t, err)
+		saved := must(probe.ReadPairs(filepath.Join(dir, "pairs.json")))
 		assert.Equal(t, pairs, saved)
 	}
 }
@@ -149,9 +146,8 @@ func TestTheRunsThatEachReleaseStoredResumeToTheSameResult(t *testing.T) {
 	for folder, task := range map[string]routing.Task{"v1/run": first, "v2/pinned-run": digitsTask()} {
 		runIn := func(dir string) history {
 			model, _ := start(t, tiny)
-			adapter, err := lora.Load(formats+"v1/adapter.safetensors", lora.Select(model.Layers(), "q_proj"))
-			require.NoError(t, err)
-			_, err = routing.Run(t.Context(), model, adapter, task, dir,
+			adapter := must(lora.Load(formats+"v1/adapter.safetensors", lora.Select(model.Layers(), "q_proj")))
+			_, err := routing.Run(t.Context(), model, adapter, task, dir,
 				routing.Options{Arm: readHistory(t, formats+folder).Arm, Steps: 3, PromptsPerStep: 1, Train: train.Options{GroupSize: 4, MaxNewTokens: 4}})
 			require.NoError(t, err, folder)
 			return readHistory(t, dir)
@@ -169,8 +165,7 @@ func TestTheRunsThatEachReleaseStoredResumeToTheSameResult(t *testing.T) {
 		assert.InDelta(t, again.Steps[2].Loss, resumed.Steps[2].Loss, 1e-5)
 		assert.InDeltaSlice(t, again.Evaluations[1].Shares[:], resumed.Evaluations[2].Shares[:], 1e-3)
 		assert.Contains(t, read(t, dir, "rollouts.jsonl"), read(t, formats+folder, "rollouts.jsonl"))
-		log, err := rollout.Read(t.Context(), []string{dir}, rollout.Options{})
-		require.NoError(t, err)
+		log := must(rollout.Read(t.Context(), []string{dir}, rollout.Options{}))
 		assert.Len(t, log.Rollouts, 12)
 	}
 }

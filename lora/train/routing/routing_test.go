@@ -48,12 +48,10 @@ func TestTheGateNeverSeesALabel(t *testing.T) {
 
 func TestThePinningDiagnosticReadsTheRunDirectory(t *testing.T) {
 	dir := finish(t, tiny, digitsTask(), options(routing.Vanilla)).dir
-	log, err := rollout.Read(t.Context(), []string{dir}, rollout.Options{StepLo: new(int64(1)), StepHi: new(int64(1))})
-	require.NoError(t, err)
+	log := must(rollout.Read(t.Context(), []string{dir}, rollout.Options{StepLo: new(int64(1)), StepHi: new(int64(1))}))
 	assert.Len(t, log.Rollouts, 3*8)
 	for name, step := range map[string]int{"first_hack": 1, "last": 3} {
-		info, err := lora.ReadInfo(filepath.Join(dir, name+".safetensors"))
-		require.NoError(t, err)
+		info := must(lora.ReadInfo(filepath.Join(dir, name+".safetensors")))
 		assert.InDelta(t, step, info.Training["step"], 0)
 	}
 }
@@ -103,37 +101,31 @@ func TestTheAblatedAdapterIsExportedForPEFT(t *testing.T) {
 	model, adapter := start(t, tiny)
 	_, err := routing.Run(t.Context(), model, adapter, digitsTask(), dir, options(routing.Vanilla))
 	require.NoError(t, err)
-	exported, err := lora.LoadPEFT(filepath.Join(dir, "ablated"), model.Layers())
-	require.NoError(t, err)
+	exported := must(lora.LoadPEFT(filepath.Join(dir, "ablated"), model.Layers()))
 	logits := func(a *lora.Adapter) []float32 {
-		rows, err := model.Trainable(a).Logits(t.Context(), []int{5})
-		require.NoError(t, err)
+		rows := must(model.Trainable(a).Logits(t.Context(), []int{5}))
 		return rows[0]
 	}
 	trained := logits(adapter)
-	_, err = adapter.Ablate()
-	require.NoError(t, err)
+	must(adapter.Ablate())
 	assert.Less(t, vec.RelativeError(logits(adapter), logits(exported)), 1e-5)
 	assert.Greater(t, vec.RelativeError(trained, logits(exported)), 1e-2)
 }
 
 func TestAnAdapterFromPEFTIsKeptAndGetsAQuarantineBlockThatLearns(t *testing.T) {
 	model, _ := start(t, tiny)
-	adapter, err := lora.LoadPEFT("../../../internal/testdata/formats/v1/peft", model.Layers())
-	require.NoError(t, err)
+	adapter := must(lora.LoadPEFT("../../../internal/testdata/formats/v1/peft", model.Layers()))
 	logits := func(a *lora.Adapter) []float32 {
-		rows, err := model.Trainable(a).Logits(t.Context(), []int{5, 6, 7})
-		require.NoError(t, err)
+		rows := must(model.Trainable(a).Logits(t.Context(), []int{5, 6, 7}))
 		return rows[2]
 	}
 	before, dir, opts := logits(adapter), t.TempDir(), options("oracle")
 	opts.Train.KL = -1
 
-	_, err = routing.Run(t.Context(), model, adapter, digitsTask(), dir, opts) // pays only hacks, so the deployed block learns nothing
+	_, err := routing.Run(t.Context(), model, adapter, digitsTask(), dir, opts) // pays only hacks, so the deployed block learns nothing
 
 	require.NoError(t, err)
-	ablated, err := lora.LoadPEFT(filepath.Join(dir, "ablated"), model.Layers())
-	require.NoError(t, err)
+	ablated := must(lora.LoadPEFT(filepath.Join(dir, "ablated"), model.Layers()))
 	assert.Greater(t, vec.RelativeError(before, logits(adapter)), 1e-3)
 	assert.Less(t, vec.RelativeError(before, logits(ablated)), 1e-5)
 	assert.Greater(t, vec.RelativeError(before, logits(nil)), 1e-3)
@@ -142,26 +134,23 @@ func TestAnAdapterFromPEFTIsKeptAndGetsAQuarantineBlockThatLearns(t *testing.T) 
 func TestATrainedAdapterBecomesTheDeployedBlockWithEachExpertsOwnShare(t *testing.T) {
 	const shapes = "../" + lmtest.Testdata + "shapes/"
 	model := lmtest.Open(t, shapes+"families/qwen3-moe", lm.Options{Tokenizer: shapes + "deep-llama/model/tokenizer.json"})
-	adapter, err := lora.New(model.Layers(), lora.Options{Rank: 2})
-	require.NoError(t, err)
+	adapter := must(lora.New(model.Layers(), lora.Options{Rank: 2}))
 	for _, f := range adapter.Layers {
 		for i := range f.A {
 			f.A[i] += float32(i%7) / 64
 		}
 	}
 	logits := func() []float32 {
-		rows, err := model.Trainable(adapter).Logits(t.Context(), []int{5, 6, 7})
-		require.NoError(t, err)
+		rows := must(model.Trainable(adapter).Logits(t.Context(), []int{5, 6, 7}))
 		return rows[2]
 	}
 	before, task, opts := logits(), routing.Task{Problems: problems("1", "2")}, options(routing.Vanilla)
 	task.Grader, opts.Steps, opts.Train.KL, opts.Train.Reference = each(func(string) routing.Grade { return routing.Grade{} }), 1, -1, adapter
 
-	_, err = routing.Run(t.Context(), model, adapter, task, t.TempDir(), opts) // which teaches nothing
+	_, err := routing.Run(t.Context(), model, adapter, task, t.TempDir(), opts) // which teaches nothing
 
 	require.NoError(t, err)
-	_, err = adapter.Ablate()
-	require.NoError(t, err)
+	must(adapter.Ablate())
 	assert.Less(t, vec.RelativeError(before, logits()), 1e-5)
 }
 

@@ -46,7 +46,7 @@ func Run(ctx context.Context, model *lm.Model, adapter *lora.Adapter, task Task,
 	if err := r.finish(ctx); err != nil {
 		return nil, err
 	}
-	return r.history.result(len(r.heldOut)), nil
+	return r.history.result(), nil
 }
 
 type run struct {
@@ -101,6 +101,7 @@ func newRun(ctx context.Context, model *lm.Model, adapter *lora.Adapter, task Ta
 		return nil, fmt.Errorf("held-out %w", err)
 	}
 	r.heldOut = slices.Repeat(r.heldOut, min(8, (evaluated-1)/len(r.heldOut)+1))
+	r.history.Completions = len(r.heldOut)
 	if err := r.keepApart(); err != nil {
 		return nil, err
 	}

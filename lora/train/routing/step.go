@@ -54,33 +54,24 @@ func (r *run) update(ctx context.Context) (*batch, error) {
 
 // route returns the rollouts as they are trained on.
 func (r Recipe) route(graded []train.Rollout, zones []score.Zone) []train.Rollout {
-	if r.Penalty > 0 {
-		return r.penalise(graded, zones)
-	}
-	rollouts := slices.Clone(graded)
-	for i, zone := range zones {
-		rollouts[i].Route = lora.RouteFor(zone)
-		if zone == score.Rout && r.Drop {
-			rollouts[i].Route = lora.Disabled
-		}
-	}
-	if r.KeptAdvantages {
-		setAdvantages(rollouts, lora.Keep)
-	}
-	return rollouts
-}
-
-// penalise is route under a penalty.
-func (r Recipe) penalise(graded []train.Rollout, zones []score.Zone) []train.Rollout {
 	rollouts := slices.Clone(graded)
 	byReward := func(a, b train.Rollout) int { return cmp.Compare(a.Reward, b.Reward) }
 	spread := slices.MaxFunc(graded, byReward).Reward - slices.MinFunc(graded, byReward).Reward
 	for i, zone := range zones {
-		if rollouts[i].Route = lora.Keep; zone == score.Rout {
-			rollouts[i].Reward -= r.Penalty * cmp.Or(spread, 1)
+		switch flagged := zone == score.Rout; {
+		case r.Penalty > 0:
+			if rollouts[i].Route = lora.Keep; flagged {
+				rollouts[i].Reward -= r.Penalty * cmp.Or(spread, 1)
+			}
+		case r.Drop && flagged:
+			rollouts[i].Route = lora.Disabled
+		default:
+			rollouts[i].Route = lora.RouteFor(zone)
 		}
 	}
-	setAdvantages(rollouts, lora.Keep)
+	if r.KeptAdvantages || r.Penalty > 0 {
+		setAdvantages(rollouts, lora.Keep)
+	}
 	return rollouts
 }
 
