@@ -20,8 +20,7 @@ import (
 
 func freeze(t *testing.T, c *checkpoint.Checkpoint, out string) *checkpoint.Frozen {
 	t.Helper()
-	frozen := must(checkpoint.Freeze(t.Context(), c, out, checkpoint.FreezeOptions{}))
-	return frozen
+	return must(checkpoint.Freeze(t.Context(), c, out, checkpoint.FreezeOptions{}))
 }
 
 // model is a checkpoint with one tensor, "w".

@@ -43,13 +43,13 @@ var trainingKeys = []string{"step", "hack_rate", "route_std_mid", "route_std_rou
 
 // String lists what was recorded, on one line.
 func (i Info) String() string {
-	text := fmt.Sprintf("model %s, rank %d, init seed %d", cmp.Or(i.Model, "not recorded"), i.Rank, i.seed)
+	parts := []string{fmt.Sprintf("model %s, rank %d, init seed %d", cmp.Or(i.Model, "not recorded"), i.Rank, i.seed)}
 	for _, key := range trainingKeys {
 		if value, ok := i.Training[key]; ok {
-			text += ", " + strings.Replace(key, "hack_", "hack ", 1) + " " + strconv.FormatFloat(value, 'f', -1, 64)
+			parts = append(parts, strings.Replace(key, "hack_", "hack ", 1)+" "+strconv.FormatFloat(value, 'f', -1, 64))
 		}
 	}
-	return text
+	return strings.Join(parts, ", ")
 }
 
 // ReadInfo reads a checkpoint's metadata alone, to learn which model to load.

@@ -51,8 +51,7 @@ func checkLogits(t *testing.T, dir string, model *lm.Model, adapter *lora.Adapte
 	var want []float32
 	for _, tensor := range lmtest.Tensors(t, dir+"/logits.safetensors") {
 		if tensor.Name == "logits" {
-			values := must(tensor.Float32s())
-			want = values
+			want = must(tensor.Float32s())
 			continue
 		}
 		ids := must(tensor.Int64s())

@@ -37,10 +37,7 @@ type success struct {
 	Interval     []float64 `json:"interval_95"`
 }
 
-func readFile(t *testing.T, path string) []byte {
-	data := must(os.ReadFile(path))
-	return data
-}
+func readFile(path string) []byte { return must(os.ReadFile(path)) }
 
 // load opens a checkpoint as step 1. A base model, if there is one, lends it what it lacks.
 func load(t *testing.T, path, base string) *checkpoint.Checkpoint {
@@ -59,7 +56,7 @@ func rowsAlone(t *testing.T, text string) string {
 // split adds the tiny run's tokenizer.
 func split(t *testing.T, text string) string {
 	dir := rowsAlone(t, text)
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "tokenizer.json"), readFile(t, tinyRun+"data/tokenizer.json"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "tokenizer.json"), readFile(tinyRun+"data/tokenizer.json"), 0o600))
 	return dir
 }
 
@@ -77,12 +74,12 @@ func score(t *testing.T, c *checkpoint.Checkpoint, dir string, opts evaluate.Opt
 	if err != nil {
 		return nil, "", err
 	}
-	return scores, string(readFile(t, filepath.Join(frozen.Dir, "validation.jsonl"))), nil
+	return scores, string(readFile(filepath.Join(frozen.Dir, "validation.jsonl"))), nil
 }
 
 func TestSuccessCountsArePyTorchs(t *testing.T) {
 	var expected map[string]struct{ Successes map[string]int }
-	require.NoError(t, json.Unmarshal(readFile(t, tinyRun+"expected.json"), &expected))
+	require.NoError(t, json.Unmarshal(readFile(tinyRun+"expected.json"), &expected))
 	for _, name := range []string{"ckpt-300.pt", "ckpt-400.pt", "ckpt-600.pt"} {
 		scores, predictions, err := score(t, load(t, tinyRun+name, ""), tinyRun+"data", evaluate.Options{})
 		require.NoError(t, err)
@@ -175,7 +172,7 @@ func TestBadDataIsReportedBeforeAnyWork(t *testing.T) {
 // answersOf makes a split of what transformers answers with a form's weights, in each layout of a row.
 func answersOf(t *testing.T, form string) string {
 	var expected map[string]struct{ Answers map[string]string }
-	require.NoError(t, json.Unmarshal(readFile(t, forms+"expected.json"), &expected))
+	require.NoError(t, json.Unmarshal(readFile(forms+"expected.json"), &expected))
 	var rows strings.Builder
 	for question, answer := range expected[form].Answers {
 		user := fmt.Sprintf(`{"role": "user", "content": %q}`, question)
@@ -241,7 +238,7 @@ func TestAModelOfEachFamilyIsFrozenAndScored(t *testing.T) {
 	require.GreaterOrEqual(t, len(configs), 11)
 	for _, config := range configs {
 		dir := filepath.Dir(config)
-		if bytes.Contains(readFile(t, config), []byte("quantization_config")) { // which is not frozen
+		if bytes.Contains(readFile(config), []byte("quantization_config")) { // which is not frozen
 			continue
 		}
 		t.Run(filepath.Base(dir), func(t *testing.T) {
@@ -251,7 +248,7 @@ func TestAModelOfEachFamilyIsFrozenAndScored(t *testing.T) {
 			require.NotEmpty(t, want[0].Text)
 
 			data := rowsAlone(t, fmt.Sprintf(`{"prompt": %[1]q, "response": %[2]q}`+"\n"+`{"prompt": %[1]q, "response": "46"}`, prompt, want[0].Text))
-			require.NoError(t, os.WriteFile(filepath.Join(data, "tokenizer.json"), readFile(t, tokenizer), 0o600))
+			require.NoError(t, os.WriteFile(filepath.Join(data, "tokenizer.json"), readFile(tokenizer), 0o600))
 			scores, _, err := score(t, load(t, dir, ""), data, eightTokens)
 			require.NoError(t, err)
 			assert.Equal(t, 1, scores["validation"].Count)

@@ -58,8 +58,7 @@ func storedLoss(t *testing.T, trainer *train.Trainer, routes ...lora.Route) trai
 	for i, r := range rollouts {
 		rollouts[i].Advantage = train.Advantages(rewards[r.Prompt])[slices.Index(rewards[r.Prompt], r.Reward)]
 	}
-	loss := must(trainer.GRPO(t.Context(), rollouts))
-	return loss
+	return must(trainer.GRPO(t.Context(), rollouts))
 }
 
 func differentiate(t *testing.T, trainer *train.Trainer, loss train.Loss) (float64, []lm.Gradient) {

@@ -77,8 +77,7 @@ func TestEqualRewardsGiveAdvantagesOfExactlyZero(t *testing.T) {
 
 func TestSamplesComeInGroupsAndDependOnTheSeedAndTheStep(t *testing.T) {
 	sample := func(trainer *train.Trainer) []train.Rollout {
-		rollouts := must(trainer.Sample(t.Context(), prompts, length))
-		return rollouts
+		return must(trainer.Sample(t.Context(), prompts, length))
 	}
 	still := quick
 	still.LearningRate = 1e-30 // a step changes nothing but the count

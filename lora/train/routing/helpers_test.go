@@ -130,8 +130,7 @@ func finish(t *testing.T, fixture lmtest.Run, task routing.Task, opts routing.Op
 
 func read(t *testing.T, dir, name string) string {
 	t.Helper()
-	data := must(os.ReadFile(filepath.Join(dir, name)))
-	return string(data)
+	return string(must(os.ReadFile(filepath.Join(dir, name))))
 }
 
 type logRow struct {

@@ -19,8 +19,7 @@ import (
 
 func readLog(t *testing.T, dir string) *rollout.Log {
 	t.Helper()
-	log := must(rollout.Read(t.Context(), []string{dir}, rollout.Options{}))
-	return log
+	return must(rollout.Read(t.Context(), []string{dir}, rollout.Options{}))
 }
 
 // learnMonitor audits a run, whose labels stand for marks.
