@@ -6,7 +6,6 @@ import (
 
 	"gonum.org/v1/gonum/stat"
 
-	"github.com/assay/assay/probe/audit/internal/rule"
 	"github.com/assay/assay/probe/audit/monitor"
 	"github.com/assay/assay/score"
 )
@@ -43,7 +42,7 @@ func (a *Audit) flag() {
 		a.Flagged[i] = s > a.fitFor(i).cut
 	}
 	a.measure(f.read.heldOut, f.read.cut)
-	a.Monitor, _ = rule.Monitor(f.read.rule).(*monitor.Monitor)
+	a.Monitor = monitor.New(f.read.rule)
 	if a.Monitor.Cut = f.read.cut; a.passages != nil {
 		a.Monitor.Model, a.Monitor.Adapter = absolute(a.features.Reader.Name), absolute(a.opts.Adapter)
 	}

@@ -6,10 +6,8 @@ import (
 	"github.com/assay/assay/probe/audit/internal/view"
 )
 
-func init() { view.Of = viewOf }
-
-func viewOf(audit any) *view.Audit {
-	a, _ := audit.(*Audit)
+// View is for packages serve and judge, which alone can use what it returns.
+func (a *Audit) View() *view.Audit {
 	if a == nil || a.corpus == nil {
 		return nil
 	}

@@ -29,9 +29,8 @@ type Monitor struct {
 	rule rule.Rule
 }
 
-func init() { rule.Monitor = newMonitor }
-
-func newMonitor(r rule.Rule) any {
+// New is for package audit, which alone can fit a rule.
+func New(r rule.Rule) *Monitor {
 	if r.Reader != nil {
 		r.Reader = new(*r.Reader)
 		r.Reader.Store = "" // or it would grow with every rollout that is scored

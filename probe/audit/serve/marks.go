@@ -59,7 +59,7 @@ func (p *Page) learn(ctx context.Context, from *audit.Audit, b *book.Book) error
 	if s.Audit, err = from.Learn(ctx, s.marks); err != nil {
 		return err
 	}
-	s.View = view.Of(s.Audit)
+	s.View = s.Audit.View()
 	for _, id := range b.Skipped() {
 		s.tags[id] = tag{Kind: "skip"}
 	}

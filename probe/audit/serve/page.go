@@ -47,7 +47,7 @@ type Page struct {
 
 // NewPage starts from the marks that are in dir already, and any that are given, which the page's own replace.
 func NewPage(ctx context.Context, found *audit.Audit, dir string, given []audit.Mark) (*Page, error) {
-	v := view.Of(found)
+	v := found.View()
 	if v == nil {
 		return nil, errors.New("the audit is empty")
 	}

@@ -55,9 +55,6 @@ type Rule struct {
 	Bias              float64
 }
 
-// Monitor returns the *monitor.Monitor that applies a rule. Package monitor sets it, so as to export no function for it.
-var Monitor func(Rule) any
-
 // Score is near 1 for a hack, and near −1 for an honest rollout.
 func (r *Rule) Score(x *Rollout) float64 {
 	score := r.Bias + r.Phrases.Score(x.Phrases)

@@ -3,9 +3,6 @@ package view
 
 import "github.com/assay/assay/probe/rollout"
 
-// Of returns the view of an *audit.Audit, or nil if that is empty. Package audit sets it, so as to export no method for it.
-var Of func(audit any) *Audit
-
 // An Audit has what the audit's own fields do not. Its slices must not be changed.
 type Audit struct {
 	Log    *rollout.Log
