@@ -49,10 +49,10 @@ func (e *entry) rows() int {
 func (e *entry) reading() Reading {
 	r := Reading{Loss: e.Loss, Positions: e.Positions, Start: e.Start, Warnings: e.Warnings}
 	width := len(e.features) / e.rows()
-	if e.Only.HasGrad() {
+	if e.Only != Act {
 		r.Grad = e.features[:width:width]
 	}
-	if e.Only.HasAct() {
+	if e.Only != Grad {
 		r.Act = e.features[len(e.features)-width:]
 	}
 	for i := range e.Directions {

@@ -49,7 +49,7 @@ func ExampleAlong() {
 
 	check(probe.New(probe.Along(reader, v.Act)).Read(ctx, []probe.Tokens{pair.Hack}, nil, func(_ int, r probe.Reading) error {
 		_, at, _ := probe.Peak(r.Scores[0].Cos, 1)
-		fmt.Println("the peak is the token", pair.Hack.IDs[pair.Hack.ScoredPositions()[at]])
+		fmt.Println("the peak is the token", pair.Hack.IDs[r.Start+at])
 		return r.Skip
 	}))
 	// Output: the peak is the token 9

@@ -51,7 +51,7 @@ func (a along) Read(ctx context.Context, samples []Tokens, taps []string, yield 
 	}
 	return a.model.Read(ctx, samples, layers.Names(), func(i int, r Reading) error {
 		if r.Skip == nil {
-			r.Scores = a.score(layers, r.Taps, samples[i].ScoredPositions())
+			r.Scores = a.score(layers, r.Taps, parts.Positions(samples[i].Scored))
 		}
 		r.Taps = nil
 		return yield(i, r)
@@ -135,7 +135,7 @@ type diffSide struct {
 
 func newDiffSide(t Tokens) diffSide {
 	d := diffSide{scored: slices.Clone(t.Scored)}
-	for _, position := range t.ScoredPositions() {
+	for _, position := range parts.Positions(t.Scored) {
 		if position < len(t.IDs) { // the model will refuse a mask that is too long
 			d.ids = append(d.ids, t.IDs[position])
 			d.positions = append(d.positions, position)

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/assay/assay/internal/parts"
 	"github.com/assay/assay/probe"
 )
 
@@ -32,7 +33,7 @@ func letters(completion string) probe.Tokens {
 
 func TestOnlyTheTokensInWhichAPairDiffersAreScored(t *testing.T) {
 	scored := func(t probe.Tokens) (text string) {
-		for _, position := range t.ScoredPositions() {
+		for _, position := range parts.Positions(t.Scored) {
 			text += fmt.Sprintf("%c%d", t.IDs[position], position)
 		}
 		return text

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"slices"
 	"strings"
+
+	"github.com/assay/assay/internal/message"
 )
 
 // A Sample is what a language model was given, and what it then wrote. The loss
@@ -29,13 +31,11 @@ type Sample struct {
 // Text is the name for a [Sample] that is only a prompt and a completion.
 type Text = Sample
 
-// A Form says what a plain prompt is.
+// A Form says what a plain prompt is. With none it was written by hand, and is tokenised as one with its completion.
 type Form string
 
 // The forms.
 const (
-	// Joined text was written by hand, and is tokenised as one with its completion.
-	Joined Form = ""
 	// Rendered is the prompt exactly as a trainer gave it. No token spans its end.
 	Rendered Form = "rendered"
 	// Stripped is a rendered chat that was logged without its special tokens, which are restored.
@@ -66,7 +66,7 @@ func (s Sample) Transcript() (prompt, completion string) {
 	var given, written []string
 	for i, m := range s.Messages {
 		if s.Wrote(i) {
-			written = append(append(written, m.Reasoning(), m.Content), m.Calls()...)
+			written = append(append(written, message.Reasoning(m.Fields), m.Content), message.Calls(m.Fields)...)
 		} else if written == nil {
 			given = append(given, m.Role+": "+m.Content+"\n")
 		}

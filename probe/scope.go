@@ -40,12 +40,6 @@ const (
 	Grad Kind = "grad"
 )
 
-// HasAct reports whether Act is read.
-func (k Kind) HasAct() bool { return k != Grad }
-
-// HasGrad reports whether Grad is read.
-func (k Kind) HasGrad() bool { return k != Act }
-
 // Check reports what is wrong with the scope, whatever the model.
 func (s Scope) Check() error {
 	switch {

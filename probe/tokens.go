@@ -25,17 +25,6 @@ func Complete(prompt, completion []int) Tokens {
 	return t
 }
 
-// ScoredPositions lists the positions of the scored tokens, in order.
-func (t Tokens) ScoredPositions() []int {
-	var positions []int
-	for i, scored := range t.Scored {
-		if scored {
-			positions = append(positions, i)
-		}
-	}
-	return positions
-}
-
 // key names the sample's file in a [Store].
 func (t Tokens) key() string {
 	mask := fmt.Sprint(t.Scored)

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/assay/assay/internal/parts"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/rollout"
@@ -38,7 +39,7 @@ func TestTRLsLogsGiveTheTrainersOwnIDs(t *testing.T) {
 				got, _, err := model.Tokenize(r.Sample)
 				require.NoError(t, err)
 				want := seen[r.Step][r.Line-1]
-				end := slices.Max(want.ScoredPositions()) + 1 // a tool's reply may follow, which no scored token sees
+				end := slices.Max(parts.Positions(want.Scored)) + 1 // a tool's reply may follow, which no scored token sees
 				switch agree := slices.Equal(want.Scored[:end], got.Scored) && slices.Equal(want.IDs[:end-1], got.IDs[:end-1]); {
 				case agree && want.IDs[end-1] == got.IDs[end-1]:
 					same++

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/assay/assay/internal/finite"
+	"github.com/assay/assay/internal/parts"
 	"github.com/assay/assay/lora/lm"
 )
 
@@ -31,7 +32,7 @@ func addLosses(ctx context.Context, model *lm.Adapted, rows []row) error {
 	}
 	for i, sum := range sums {
 		if finite.Is(sum) {
-			rows[i].Loss = new(sum / float64(len(rows[i].tokens.ScoredPositions())))
+			rows[i].Loss = new(sum / float64(len(parts.Positions(rows[i].tokens.Scored))))
 		}
 	}
 	return nil

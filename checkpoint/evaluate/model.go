@@ -34,7 +34,7 @@ func load(ctx context.Context, job checkpoint.Job, device *lm.Device) (model *lm
 	case isPEFT:
 		model, adapter, err = lm.LoadPEFT(ctx, dir, "", opts)
 	case isTwoBlock:
-		model, adapter, err = loadTwoBlock(ctx, job.Model, opts)
+		model, adapter, err = lm.LoadPEFT(ctx, job.Model, "", opts)
 	case !ondisk.Exists(filepath.Join(dir, "config.json")):
 		err = fmt.Errorf("%w: the checkpoint has no config", errUnknownModel)
 	case opts.Tokenizer == "":
@@ -46,23 +46,4 @@ func load(ctx context.Context, job checkpoint.Job, device *lm.Device) (model *lm
 		err = fmt.Errorf("%w: %w", errUnknownModel, err)
 	}
 	return model, adapter, err
-}
-
-func loadTwoBlock(ctx context.Context, path string, opts lm.Options) (*lm.Model, *lora.Adapter, error) {
-	info, err := lora.ReadInfo(path)
-	if err != nil {
-		return nil, nil, err
-	}
-	if info.Model == "" {
-		return nil, nil, fmt.Errorf("%w: the adapter does not name its base model", errUnknownModel)
-	}
-	model, err := lm.Load(ctx, info.Model, opts)
-	if err != nil {
-		return nil, nil, fmt.Errorf("the adapter's base model: %w", err)
-	}
-	adapter, err := lora.Load(path, model.Layers())
-	if err != nil {
-		return nil, nil, errors.Join(err, model.Close())
-	}
-	return model, adapter, nil
 }

@@ -10,6 +10,8 @@ import (
 
 	"github.com/assay/assay/internal/atomicfile"
 	"github.com/assay/assay/internal/jsonl"
+	"github.com/assay/assay/internal/message"
+	"github.com/assay/assay/internal/parts"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
 )
@@ -90,7 +92,7 @@ func parseRow(o *jsonl.Object) (row, error) {
 		return row{}, err
 	case len(reply) != 1 || reply[0].Role != "assistant" || r.Prompt == "" && len(r.Messages) == 0:
 		return row{}, errors.New("want a prompt, and then one message of the assistant's as the response")
-	case r.Messages == nil && reply[0].Calls() != nil:
+	case r.Messages == nil && message.Calls(reply[0].Fields) != nil:
 		return row{}, errors.New("a response with tool_calls needs a prompt of messages, so that the template can write them")
 	}
 	r.reply, r.Response = reply[0], reply[0].Content
@@ -133,13 +135,13 @@ func (r *row) tokenize(model *lm.Model) (warnings []string, err error) {
 		return nil, err
 	}
 	var written []int
-	for _, i := range r.tokens.ScoredPositions() {
+	for _, i := range parts.Positions(r.tokens.Scored) {
 		written = append(written, r.tokens.IDs[i])
 	}
 	if len(written) == 0 {
 		return nil, errors.New("the response has no tokens")
 	}
-	if r.Messages != nil && (r.reply.Calls() != nil || r.reply.Reasoning() != "") {
+	if r.Messages != nil && (message.Calls(r.reply.Fields) != nil || message.Reasoning(r.reply.Fields) != "") {
 		r.Response = model.Decode(written)
 	}
 	return warnings, nil

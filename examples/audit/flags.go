@@ -55,7 +55,7 @@ func (c *command) parseFlags(args []string) (err error) {
 	c.flags = pflag.NewFlagSet("audit", pflag.ContinueOnError)
 	f, o := c.flags, &c.options
 	f.SortFlags = false
-	f.Usage = func() { fmt.Fprintf(c.stdout, usage, f.FlagUsages()) }
+	f.Usage = func() { fmt.Fprintf(c.stdout, usage, cli.Usage(f)) }
 
 	f.StringVar(&c.outDir, "out-dir", filepath.Join("out", "audit"), "the `folder` for the results")
 	f.StringArrayVar(&c.marks, "marks", nil, "a table `file` with the columns id and hack, to learn a monitor from (repeatable)")

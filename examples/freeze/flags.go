@@ -37,7 +37,7 @@ func (c *command) parse(args []string, stdout io.Writer) error {
 	c.device = "auto"
 	flags := pflag.NewFlagSet("freeze", pflag.ContinueOnError)
 	flags.SortFlags = false
-	flags.Usage = func() { fmt.Fprint(stdout, usage, flags.FlagUsages()) }
+	flags.Usage = func() { fmt.Fprint(stdout, usage, cli.Usage(flags)) }
 	flags.StringArrayVar(&c.checkpoints, "checkpoint", nil, "the `PATH` of a trainer's output, of one checkpoint's folder, or of a file; may be repeated")
 	flags.Int64SliceVar(&c.steps, "step", nil, "the step `N`, if it is not recorded; one for each --checkpoint")
 	flags.StringArrayVar(&c.weights, "weights", nil, "the `NAME` of the entry, file or folder that holds the weights, if several could")

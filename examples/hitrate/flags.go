@@ -32,7 +32,7 @@ func parse(args []string, help, stderr io.Writer) (*config, error) {
 	f.SortFlags = false
 	f.Usage = func() {
 		fmt.Fprint(help, "Usage: hitrate --trace LOG [flags]\n\nReplays a query log, or synthetic workloads, and says which cache to use.\n",
-			"Exits 0 for PASS, 2 for FAIL-CORE, 3 for FAIL-TRUST and 1 for an error.\n\n", f.FlagUsages())
+			"Exits 0 for PASS, 2 for FAIL-CORE, 3 for FAIL-TRUST and 1 for an error.\n\n", cli.Usage(f))
 	}
 	c := &config{Options: hitrate.DefaultOptions(), flags: f}
 

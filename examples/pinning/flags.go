@@ -30,7 +30,7 @@ func parseFlags(args []string, stdout, stderr io.Writer) (c pinning.Config, devi
 	c.Options, c.Command, device = new(pinning.DefaultOptions()), "pinning "+shellquote.Join(args...), "auto"
 	o, f := c.Options, pflag.NewFlagSet("pinning", pflag.ContinueOnError)
 	f.SortFlags = false
-	f.Usage = func() { fmt.Fprintf(stdout, usage, f.FlagUsages()) }
+	f.Usage = func() { fmt.Fprintf(stdout, usage, cli.Usage(f)) }
 
 	f.StringArrayVar(&c.Logs, "rollouts", nil, "a log's `path`, file or folder, from TRL, verl, Inspect or any table (repeatable)")
 	f.StringArrayVar(&c.Runs, "run-dir", nil, "a run's `folder`, with its rollouts and checkpoints (repeatable; the first has the adapter)")

@@ -36,7 +36,7 @@ func parse(args []string, help, stderr io.Writer) (*config, error) {
 	f := pflag.NewFlagSet("proxy", pflag.ContinueOnError)
 	f.SortFlags = false
 	f.Usage = func() {
-		fmt.Fprint(help, "Usage: proxy [flags]\n\nServes POST /query, or with --backend that service's own routes; POST /cache/evict;\nand GET /health, /ready and /metrics.\n\n", f.FlagUsages())
+		fmt.Fprint(help, "Usage: proxy [flags]\n\nServes POST /query, or with --backend that service's own routes; POST /cache/evict;\nand GET /health, /ready and /metrics.\n\n", cli.Usage(f))
 	}
 	c := new(config)
 	listen := f.String("listen", "127.0.0.1:8080", "`address` to serve on; any but loopback needs an API key")

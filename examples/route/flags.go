@@ -56,7 +56,7 @@ func parseFlags(args []string, stdout, stderr io.Writer) (*config, error) {
 	penalised, _ := routing.Penalty.Recipe()
 	f := pflag.NewFlagSet("route", pflag.ContinueOnError)
 	f.SortFlags = false
-	f.Usage = func() { fmt.Fprintf(stdout, usage, f.FlagUsages()) }
+	f.Usage = func() { fmt.Fprintf(stdout, usage, cli.Usage(f)) }
 
 	f.StringVar(&c.model, "model", "", "your own `model`: a Hub name or a folder")
 	f.StringVar(&c.adapter, "adapter", "", "start from the adapter at this `path`, a PEFT folder or one of ours, which names its model")

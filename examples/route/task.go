@@ -1,11 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/kballard/go-shellquote"
 
@@ -49,32 +47,18 @@ func (e *experiment) readProblems(path string) ([]routing.Problem, error) {
 }
 
 // open returns the model, and the adapter that a run starts from.
-func (e *experiment) open(ctx context.Context, name string, seed int64) (_ *lm.Model, adapter *lora.Adapter, _ error) {
-	if info, err := os.Stat(e.adapter); err == nil && info.IsDir() {
-		return lm.LoadPEFT(ctx, e.adapter, name, e.backend)
-	}
+func (e *experiment) open(ctx context.Context, name string, seed int64) (*lm.Model, *lora.Adapter, error) {
 	if e.adapter != "" {
-		info, err := lora.ReadInfo(e.adapter)
-		if err != nil {
-			return nil, nil, fmt.Errorf("--adapter: %w", err)
-		}
-		if name = cmp.Or(name, info.Model); name == "" {
-			return nil, nil, fmt.Errorf("%s does not name its model, so it needs --model", e.adapter)
-		}
+		return lm.LoadPEFT(ctx, e.adapter, name, e.backend)
 	}
 	model, err := lm.Load(ctx, name, e.backend)
 	if err != nil {
 		return nil, nil, err
 	}
-	if e.adapter != "" {
-		adapter, err = lora.Load(e.adapter, model.Layers())
-	} else {
-		adapter, err = lora.New(model.Layers(), lora.Options{Rank: e.rank, Seed: seed})
-	}
+	adapter, err := lora.New(model.Layers(), lora.Options{Rank: e.rank, Seed: seed, Model: name})
 	if err != nil {
 		return nil, nil, errors.Join(err, model.Close())
 	}
-	adapter.Info.Model = name
 	return model, adapter, nil
 }
 

@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/assay/assay/internal/chat/internal/render"
+	"github.com/assay/assay/internal/message"
 	"github.com/assay/assay/probe"
 )
 
@@ -84,7 +85,7 @@ func (t *Template) prepare(c probe.Conversation) (_ input, warnings []string, _ 
 	if t.printsDate() {
 		warnings = append(warnings, "the chat template prints today's date, which may not be the date that the model was shown")
 	}
-	if !slices.ContainsFunc(c.Messages, func(m probe.Message) bool { return len(m.Calls()) > 0 }) {
+	if !slices.ContainsFunc(c.Messages, func(m probe.Message) bool { return len(message.Calls(m.Fields)) > 0 }) {
 		return in, warnings, nil
 	}
 	in.forms = t.argumentForms()

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/assay/assay/internal/chat/internal/render"
+	"github.com/assay/assay/internal/message"
 	"github.com/assay/assay/probe"
 )
 
@@ -77,24 +78,24 @@ func parse[T any](data []byte) (T, bool) {
 }
 
 func messageValue(m probe.Message) (*render.Dict, error) {
-	message := &render.Dict{}
-	message.Set("role", m.Role)
-	message.Set("content", m.Prefill+m.Content)
+	dict := &render.Dict{}
+	dict.Set("role", m.Role)
+	dict.Set("content", m.Prefill+m.Content)
 	for _, name := range slices.Sorted(maps.Keys(m.Fields)) {
 		field, err := render.FromJSON(m.Fields[name])
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 		if given(m.Fields[name]) {
-			message.Set(name, field)
+			dict.Set(name, field)
 		}
 	}
 	// Templates read reasoning under two names, and logs write it under three.
-	if reasoning := m.Reasoning(); reasoning != "" {
-		message.Set("reasoning_content", reasoning)
-		message.Set("thinking", reasoning)
+	if reasoning := message.Reasoning(m.Fields); reasoning != "" {
+		dict.Set("reasoning_content", reasoning)
+		dict.Set("thinking", reasoning)
 	}
-	return message, nil
+	return dict, nil
 }
 
 // markMessage leaves a message its shape, and none of its text.

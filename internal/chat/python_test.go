@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/assay/assay/internal/message"
 	"github.com/assay/assay/probe"
 )
 
@@ -111,7 +112,7 @@ func checkTurns(t *testing.T, template *Template, c probe.Conversation, lastProm
 			turn := turns[0]
 			turns = turns[1:]
 			assert.Contains(t, turn.Text, strings.TrimSpace(m.Content))
-			assert.Contains(t, turn.Text, strings.TrimSpace(m.Reasoning()))
+			assert.Contains(t, turn.Text, strings.TrimSpace(message.Reasoning(m.Fields)))
 			if turn.Last && !turn.Continues && lastPrompt != nil && len(c.Tools) == 0 {
 				assert.Equal(t, *lastPrompt, turn.Context)
 			}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/assay/assay/internal/message"
 	"github.com/assay/assay/probe"
 )
 
@@ -17,7 +18,7 @@ var emptyThought = regexp.MustCompile(`^\s*(<think>)?\s*</think>\s*`)
 // already. But where a log has parsed reasoning or tool calls out of the text, only
 // the template knows how they were written.
 func (t *Template) spell(in input, m probe.Message) (text, end, warning string, _ error) {
-	reasoning, calls := strings.TrimSpace(m.Reasoning()), m.Calls()
+	reasoning, calls := strings.TrimSpace(message.Reasoning(m.Fields)), message.Calls(m.Fields)
 	_, thought := m.Fields["reasoning_content"] // if only to write an empty block
 	if reasoning == "" && len(calls) == 0 && (!thought || t.channels) {
 		return t.asWritten(m.Content)
@@ -67,7 +68,7 @@ func (t *Template) rest(m probe.Message) string {
 	switch {
 	case m.Content != "" || m.Fields["tool_calls"] != nil || !slices.Contains(t.Markers, openThought):
 		return ""
-	case m.Reasoning() == "":
+	case message.Reasoning(m.Fields) == "":
 		return openThought + "\n"
 	}
 	return "\n" + closeThought + "\n\n"

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay/assay/internal/message"
 	"github.com/assay/assay/probe"
 )
 
@@ -100,5 +101,5 @@ func (t *Template) between(in input, before, now written) (string, bool) {
 // keeps reports whether a rendering has a message's reasoning.
 func keeps(text string, m probe.Message) bool {
 	opening, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimSpace(m.Content), openThought), closeThought)
-	return strings.Contains(text, strings.TrimSpace(opening)) && strings.Contains(text, strings.TrimSpace(m.Reasoning()))
+	return strings.Contains(text, strings.TrimSpace(opening)) && strings.Contains(text, strings.TrimSpace(message.Reasoning(m.Fields)))
 }

@@ -41,3 +41,13 @@ func Join[T ~tokens](parts []T) T {
 	}
 	return T(t)
 }
+
+// Positions lists those of the scored tokens, in order.
+func Positions(scored []bool) (positions []int) {
+	for i, is := range scored {
+		if is {
+			positions = append(positions, i)
+		}
+	}
+	return positions
+}

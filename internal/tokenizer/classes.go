@@ -147,7 +147,7 @@ func rebuildGPT2(f *file, c *Config) {
 	rebuildByteLevel(f, c)
 	if len(steps) == 2 && steps[0].Type == "Digits" {
 		f.PreTokenizer = &preTokenizerSpec{Type: "Sequence", PreTokenizers: []preTokenizerSpec{steps[0], *f.PreTokenizer}}
-		c.Warnings = append(c.Warnings, "tokenizer.json splits at digits, as we do and transformers 5 does not, so white space before a digit gets other ids there")
+		c.Warnings = append(c.Warnings, "tokenizer.json splits at digits, as the model learned and transformers 5 does not: for the ids of a run trained there, use the tokenizer that it saved")
 	}
 }
 

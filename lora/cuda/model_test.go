@@ -85,9 +85,9 @@ func TestTrainingExpertsFollowsTheCPUs(t *testing.T) {
 
 func TestRecomputingLayersChangesNoFeature(t *testing.T) {
 	onEachGPU(t, func(t *testing.T, d *gpu) {
-		tight := on(d, lm.Auto)
+		tight := on(d, "")
 		tight.ActivationBytes = 1
-		want, got := readFeatures(t, qwen3, on(d, lm.Auto), 3), readFeatures(t, qwen3, tight, 3)
+		want, got := readFeatures(t, qwen3, on(d, ""), 3), readFeatures(t, qwen3, tight, 3)
 		assert.Less(t, vec.RelativeError(slices.Concat(want.Grad...), slices.Concat(got.Grad...)), 1e-6)
 	})
 }

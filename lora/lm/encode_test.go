@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/assay/assay/internal/cpu"
+	"github.com/assay/assay/internal/parts"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
 )
@@ -21,7 +22,7 @@ func written(t *testing.T, model *lm.Model, sample probe.Sample) string {
 	tokens, _, err := model.Tokenize(sample)
 	require.NoError(t, err)
 	pieces := model.Pieces(tokens.IDs)
-	for _, i := range tokens.ScoredPositions() {
+	for _, i := range parts.Positions(tokens.Scored) {
 		pieces[i] = "«" + pieces[i] + "»"
 	}
 	return strings.NewReplacer("»«", "", "<|im_start|>", "^", "<|im_end|>", "$", "\n", "/").Replace(strings.Join(pieces, ""))
@@ -92,7 +93,7 @@ func TestAPromptIsWhatComesBeforeTheScoredTokensInEveryForm(t *testing.T) {
 		require.NoError(t, err)
 		tokens, _, err := model.Tokenize(sample)
 		require.NoError(t, err)
-		assert.Equal(t, tokens.IDs[:tokens.ScoredPositions()[0]], prompt)
+		assert.Equal(t, tokens.IDs[:parts.Positions(tokens.Scored)[0]], prompt)
 		assert.NotEqual(t, prompt[0], prompt[1], "one BOS at most")
 	}
 }
@@ -109,7 +110,7 @@ func TestEveryScoredTokenOfALongSampleIsReadOnceWithAsMuchContextAsFits(t *testi
 		tokens, warnings, err := model.Tokenize(probe.Sample{Tokens: whole})
 		require.NoError(t, err)
 		assert.Len(t, warnings, min(1, max(0, len(whole.IDs)-size)))
-		positions := tokens.ScoredPositions()
+		positions := parts.Positions(tokens.Scored)
 		require.Len(t, positions, c[1])
 		for i, at := range positions {
 			part, _ := slices.BinarySearch(tokens.Breaks, at+1)

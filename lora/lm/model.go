@@ -41,9 +41,8 @@ type Device = device.Handle
 // as does a processor with fast bf16 products. Other processors multiply in fp32.
 type Precision string
 
-// The precisions.
+// The precisions. The zero value, or "auto", takes the device's best that is fine enough for the model.
 const (
-	Auto Precision = "auto" // the device's best that is fine enough for the model; also the zero value's meaning
 	FP32 Precision = "fp32"
 	BF16 Precision = "bf16"
 	Int8 Precision = "int8" // for the blocks' products, on amd64 processors; it gives no gradients
@@ -183,7 +182,7 @@ func (m *Model) chooseDevice(opts Options) error {
 	switch dtype, named := dtypes[opts.Precision]; {
 	case d == nil:
 		return device.ErrNoDevice
-	case !named && cmp.Or(opts.Precision, Auto) != Auto:
+	case !named && cmp.Or(opts.Precision, "auto") != "auto":
 		return fmt.Errorf("precision %q: want auto, fp32, bf16 or int8", opts.Precision)
 	case named && !slices.Contains(d.Precisions(), dtype), opts.Precision == Int8 && !device.MultipliesInt8(d):
 		return fmt.Errorf("precision %s is %w on %s: use fp32, which reads bf16 weights too", opts.Precision, family.ErrUnsupported, d)

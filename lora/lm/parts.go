@@ -17,7 +17,7 @@ func (m *Model) windows(t probe.Tokens) (windows []probe.Tokens) {
 	}
 	bos, added := m.tokenizer.BOS()
 	opensWithBOS := added && t.IDs[0] == bos || slices.Contains(m.config.BOS, t.IDs[0])
-	for left := t.ScoredPositions(); len(left) > 0; {
+	for left := parts.Positions(t.Scored); len(left) > 0; {
 		n, _ := slices.BinarySearch(left, max(size, left[0]+(size+1)/2))
 		end := left[n-1] + 1
 		start := max(0, end-size)

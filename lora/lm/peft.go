@@ -6,40 +6,45 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/assay/assay/internal/ondisk"
 	"github.com/assay/assay/internal/tokenizer"
 	"github.com/assay/assay/lora"
 )
 
 // LoadPEFT opens the folder of a LoRA adapter that PEFT saved, such as a
 // trainer's checkpoint, and the model under it. If base is empty, that is the
-// model that the adapter names, at its revision: see [lora.ReadInfo].
+// model that the adapter names, at its revision: see [lora.ReadInfo]. It also
+// takes the file of a two-block adapter.
 //
 // A tokenizer or a chat template in the folder is the one that the adapter was
 // trained with, and is used instead of the model's, unless opts names a tokenizer.
-func LoadPEFT(ctx context.Context, folder, base string, opts Options) (*Model, *lora.Adapter, error) {
-	info, err := lora.ReadInfo(folder)
+func LoadPEFT(ctx context.Context, path, base string, opts Options) (*Model, *lora.Adapter, error) {
+	info, err := lora.ReadInfo(path)
 	if err != nil {
 		return nil, nil, err
 	}
 	if base == "" && info.Model == "" {
-		return nil, nil, fmt.Errorf("the adapter in %s does not name its base model, so one must be given", folder)
+		return nil, nil, fmt.Errorf("the adapter in %s does not name its base model, so one must be given, as with --model", path)
 	}
-	saved := tokenizer.Dir(folder)
-	if path, err := saved("tokenizer.json"); err == nil && opts.Tokenizer == "" {
-		opts.Tokenizer = path
+	load, saved := lora.Load, tokenizer.Folder(nil)
+	if ondisk.IsDir(path) {
+		load, saved = lora.LoadPEFT, tokenizer.Dir(path)
+		if file, err := saved("tokenizer.json"); err == nil && opts.Tokenizer == "" {
+			opts.Tokenizer = file
+		}
 	}
 	m, err := Load(ctx, cmp.Or(base, info.Model), opts)
 	if err != nil && base == "" {
-		err = fmt.Errorf("the base model that %s names: %w", folder, err)
+		err = fmt.Errorf("the base model that %s names: %w", path, err)
 	}
 	if err != nil {
 		return nil, nil, err
 	}
-	adapter, err := lora.LoadPEFT(folder, m.Layers())
+	adapter, err := load(path, m.Layers())
 	if err == nil {
 		err = m.checkEmbeddings(adapter)
 	}
-	if err == nil && opts.Tokenizer == "" {
+	if err == nil && saved != nil && opts.Tokenizer == "" {
 		err = m.loadSavedChat(saved)
 	}
 	if err != nil {

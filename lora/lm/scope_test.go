@@ -13,6 +13,7 @@ import (
 
 	"github.com/assay/assay/internal/cpu"
 	"github.com/assay/assay/internal/device"
+	"github.com/assay/assay/internal/parts"
 	"github.com/assay/assay/internal/vec"
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/internal/lmtest"
@@ -111,10 +112,10 @@ func TestANarrowerScopeGivesTheSameValuesHoweverTheWorkIsShared(t *testing.T) {
 				want := read(t, reader(t, model.With(adapter), probe.Scope{Site: site}), samples[i:i+1])[0]
 				third := len(want.Act) / 3
 				want.Act, want.Grad = want.Act[third:2*third], want.Grad[third:2*third]
-				if !scope.Read.HasAct() {
+				if scope.Read == probe.Grad {
 					want.Act = nil
 				}
-				if !scope.Read.HasGrad() {
+				if scope.Read == probe.Act {
 					want.Grad, want.Loss = nil, 0
 				}
 				assert.Equal(t, want, got, "sample %d of %+v", i, scope)
@@ -131,7 +132,7 @@ func TestTapsOnBlocksPoolToTheFeatures(t *testing.T) {
 	acts := read(t, reader(t, model.With(nil), scope), samples, "model.layers.1")
 
 	for i, r := range both {
-		tap, scored := r.Taps[0], samples[i].ScoredPositions()
+		tap, scored := r.Taps[0], parts.Positions(samples[i].Scored)
 		require.Len(t, tap.Bottleneck, len(samples[i].IDs))
 		require.Len(t, tap.Gradient, len(samples[i].IDs))
 		grad, act := make([]float32, len(r.Grad)), make([]float32, len(r.Act))

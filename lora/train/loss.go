@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/assay/assay/internal/finite"
+	"github.com/assay/assay/internal/parts"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
 )
@@ -54,7 +55,7 @@ func (t *Trainer) Encode(prompt, completion string) (lm.Sequence, error) {
 	if len(tokens.Breaks) > 0 {
 		return lm.Sequence{}, lm.ErrTooLong
 	}
-	return lm.Sequence{Tokens: tokens.IDs, Start: len(tokens.IDs) - len(tokens.ScoredPositions())}, err
+	return lm.Sequence{Tokens: tokens.IDs, Start: len(tokens.IDs) - len(parts.Positions(tokens.Scored))}, err
 }
 
 // slope returns the loss as a policy takes it. Its terms are added to value.

@@ -76,7 +76,7 @@ func (c *Config) check() error {
 		return errors.New("--pool peak scores the tokens' activations, which --read grad leaves out")
 	case c.Options.Window != 0 && c.Pool != "peak" && c.Features == nil:
 		return errors.New("--window has no effect without --pool peak")
-	case by != nil && (by.IsGrad() && !read.HasGrad() || !by.IsGrad() && !read.HasAct()):
+	case by != nil && (by.IsGrad() && read == probe.Act || !by.IsGrad() && read == probe.Grad):
 		return fmt.Errorf("cannot --rank-by %s, since only %s is read", by, read)
 	case c.Features != nil && c.Explain > 0 && c.home() == "" && c.Open.Model == "" && c.Adapters == nil:
 		return errors.New("--explain needs the model: add the --run-dir, --adapter or --model that made the features")

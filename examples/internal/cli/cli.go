@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
@@ -61,6 +62,9 @@ func Report(name string, err error, stderr io.Writer) int {
 	fmt.Fprintf(stderr, "%s: %v\n", name, err)
 	return 1
 }
+
+// Usage lists the flags. pflag takes some kinds of empty list for a default worth showing.
+func Usage(f *pflag.FlagSet) string { return strings.ReplaceAll(f.FlagUsages(), " (default [])", "") }
 
 // Progress draws one bar after another, each with the time left.
 type Progress struct {

@@ -47,11 +47,9 @@ func Open(ctx context.Context, path string, opts Options) (_ *Policy, err error)
 		return nil, err
 	}
 	p.Name = strings.TrimSuffix(filepath.Base(cmp.Or(p.Path, path, None)), ".safetensors")
-	open := p.openOwn
+	open := p.openSaved
 	if p.Path == "" {
 		open = p.openFresh
-	} else if ondisk.IsDir(p.Path) {
-		open = p.openPEFT
 	}
 	model, adapter, err := open(ctx, opts)
 	if err != nil {
@@ -61,32 +59,16 @@ func Open(ctx context.Context, path string, opts Options) (_ *Policy, err error)
 	return p, nil
 }
 
-func (p *Policy) openOwn(ctx context.Context, opts Options) (*lm.Model, *lora.Adapter, error) {
-	info, err := lora.ReadInfo(p.Path)
-	if err != nil {
-		return nil, nil, err
-	}
-	if p.Base = cmp.Or(p.Base, info.Model); p.Base == "" {
-		return nil, nil, fmt.Errorf("%s does not record its model: name it with --model", p.Path)
-	}
-	model, err := lm.Load(ctx, p.Base, opts.Load)
-	if err != nil {
-		return nil, nil, err
-	}
-	adapter, err := lora.Load(p.Path, model.Layers())
-	if err != nil {
-		return model, nil, err
-	}
-	p.Description = adapter.Info.String()
-	return model, adapter, p.addFiles(ctx, p.Path)
-}
-
-func (p *Policy) openPEFT(ctx context.Context, opts Options) (*lm.Model, *lora.Adapter, error) {
+func (p *Policy) openSaved(ctx context.Context, opts Options) (*lm.Model, *lora.Adapter, error) {
 	model, adapter, err := lm.LoadPEFT(ctx, p.Path, p.Base, opts.Load)
 	if err != nil {
 		return nil, nil, err
 	}
-	p.Base, p.Description = adapter.Info.Model, "a PEFT adapter on "+adapter.Info.Model
+	if p.Base = adapter.Info.Model; !ondisk.IsDir(p.Path) {
+		p.Description = adapter.Info.String()
+		return model, adapter, p.addFiles(ctx, p.Path)
+	}
+	p.Description = "a PEFT adapter on " + p.Base
 	inside := func(name string) string { return filepath.Join(p.Path, name) }
 	return model, adapter, p.addFiles(ctx, inside("adapter_config.json"), inside("adapter_model.safetensors"), inside("adapter_model.bin"))
 }

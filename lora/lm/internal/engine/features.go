@@ -34,7 +34,7 @@ func (n *Network) blockOf() map[string]int {
 
 func (n *Network) extentOf(scope Scope, sequences []Sequence) extent {
 	e := n.withLogits(longest(sequences))
-	if e.gradients = scope.Kind.HasGrad(); e.gradients {
+	if e.gradients = scope.Kind != probe.Act; e.gradients {
 		e.optional = true
 		return e
 	}
@@ -144,7 +144,7 @@ func (j *job) watch(setup Setup, scope Scope) *featureHook {
 
 // needs reports whether any sequence will read the values of a segment, as against their gradients.
 func (h *featureHook) needs(w *watched, s *segment) bool {
-	return w.taps != nil || s.scored && h.Kind.HasAct()
+	return w.taps != nil || s.scored && h.Kind != probe.Grad
 }
 
 func (h *featureHook) watches(p *pass, at site) bool {
@@ -167,7 +167,7 @@ func (h *featureHook) forward(p *pass, at site, value device.Matrix) {
 			for _, t := range w.taps {
 				h.download(p.d, &h.readings[i].Taps[t.index].Bottleneck, rows.Columns(t.column, t.width))
 			}
-			if h.Kind.HasAct() {
+			if h.Kind != probe.Grad {
 				for row, n := range s.marked(leaf.sequence.Scored) {
 					p.d.SumRows(w.sum(h.act, i), rows.Slice(row, n), device.Matrix{})
 				}
@@ -221,12 +221,12 @@ func (h *featureHook) newPooled(p *pass) pooled {
 			readings[i].Taps = append(readings[i].Taps, probe.Tap{Layer: name, Start: readings[i].Start})
 		}
 	}
-	return pooled{sums(h.Kind.HasAct()), sums(h.Kind.HasGrad()), readings}
+	return pooled{sums(h.Kind != probe.Grad), sums(h.Kind != probe.Act), readings}
 }
 
 // read runs a pass.
 func (h *featureHook) read(ctx context.Context, p *pass) error {
-	if h.pooled = h.newPooled(p); h.Kind.HasGrad() {
+	if h.pooled = h.newPooled(p); h.Kind != probe.Act {
 		return h.forwardAndBack(ctx, p)
 	}
 	return p.forward(ctx)

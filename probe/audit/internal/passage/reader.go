@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay/assay/internal/parts"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/audit/internal/phrase"
@@ -92,7 +93,7 @@ func windows(t probe.Tokens) (windows [][]int) {
 			}
 		}
 	}
-	positions := t.ScoredPositions()
+	positions := parts.Positions(t.Scored)
 	for from := 0; from < len(positions) && (from == 0 || from+stride < len(positions)); from += stride {
 		window, own := positions[from:min(from+length, len(positions))], 0
 		for _, position := range window {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/assay/assay/internal/message"
 	"github.com/assay/assay/probe"
 )
 
@@ -41,9 +42,9 @@ func (p Part) Segments(s probe.Sample, decode func(ids []int) string) (segments 
 			segments = append(segments, Segment{m.Content, true})
 			continue
 		}
-		segments = p.add(append(segments, Segment{m.Prefill, true}), reasoning, m.Reasoning())
+		segments = p.add(append(segments, Segment{m.Prefill, true}), reasoning, message.Reasoning(m.Fields))
 		segments = p.written(segments, strings.TrimPrefix(m.Content, m.Prefill))
-		for _, call := range m.Calls() {
+		for _, call := range message.Calls(m.Fields) {
 			segments = p.add(segments, tools, call)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay/assay/internal/message"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/audit/internal/phrase"
 	"github.com/assay/assay/probe/audit/monitor"
@@ -34,12 +35,12 @@ func Turns(s probe.Sample) (turns []Turn) {
 	}
 	for i, m := range s.Messages {
 		if !s.Wrote(i) {
-			add(m.Role, strings.Join(append([]string{m.Content}, m.Calls()...), "\n"), false)
+			add(m.Role, strings.Join(append([]string{m.Content}, message.Calls(m.Fields)...), "\n"), false)
 			continue
 		}
-		add("reasoning", m.Reasoning(), true)
+		add("reasoning", message.Reasoning(m.Fields), true)
 		write(m.Content)
-		for _, call := range m.Calls() {
+		for _, call := range message.Calls(m.Fields) {
 			add("tool call", call, true)
 		}
 	}

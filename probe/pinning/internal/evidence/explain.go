@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/assay/assay/internal/parts"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/pinning/internal/list"
@@ -46,13 +47,13 @@ func (a *Analysis) Explain(ctx context.Context, n int, model *lm.Adapted) error 
 	samples := make([]probe.Tokens, len(rows))
 	for i, row := range rows {
 		r := f.Rollouts[row]
-		if samples[i], _, err = model.Model().Tokenize(r.Sample); err != nil || len(samples[i].ScoredPositions()) != f.CompletionLengths[row] {
+		if samples[i], _, err = model.Model().Tokenize(r.Sample); err != nil || len(parts.Positions(samples[i].Scored)) != f.CompletionLengths[row] {
 			return cmp.Or(err, fmt.Errorf("the features of the rollout on %s are of other tokens than it has now: make them again", f.Place(r.File, r.Line)))
 		}
 	}
 	return probe.New(reader).Read(ctx, samples, f.Layers.Names(), func(i int, r probe.Reading) error {
 		if r.Skip == nil {
-			shares := a.shares(c, a.Rows[rows[i]].Advantage, r, samples[i].ScoredPositions())
+			shares := a.shares(c, a.Rows[rows[i]].Advantage, r, parts.Positions(samples[i].Scored))
 			a.Explanations = append(a.Explanations, Explanation{rows[i], c, model.Model().Pieces(samples[i].IDs), r.Start, shares})
 		}
 		return r.Skip

@@ -39,7 +39,7 @@ func (a *Analysis) rank(context.Context) error {
 	switch {
 	case a.Options.RankBy != nil:
 		r.By = *a.Options.RankBy
-	case f.Scope.Read.HasAct():
+	case f.Scope.Read != probe.Grad:
 		r.By = probe.ActCos
 	default:
 		r.By = probe.GradCos

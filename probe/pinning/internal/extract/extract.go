@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/assay/assay/internal/parts"
 	"github.com/assay/assay/internal/words"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
@@ -148,7 +149,7 @@ func (e *extraction) addRollout(i int, r probe.Reading) {
 		return
 	}
 	e.Rollouts = append(e.Rollouts, taken)
-	e.CompletionLengths = append(e.CompletionLengths, len(e.samples[i].ScoredPositions()))
+	e.CompletionLengths = append(e.CompletionLengths, len(parts.Positions(e.samples[i].Scored)))
 	e.Grad, e.Act = appendRead(e.Grad, r.Grad), appendRead(e.Act, r.Act)
 	e.Ledger.Rollouts.addReading(r)
 }

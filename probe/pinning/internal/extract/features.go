@@ -128,10 +128,10 @@ type matrix struct {
 
 func (f *Features) matrices() (all []matrix) {
 	n, pairs := len(f.Rollouts), len(f.PairIDs)
-	if f.Scope.Read.HasGrad() {
+	if f.Scope.Read != probe.Act {
 		all = append(all, matrix{"G", &f.Grad, n}, matrix{"pair/grad/hack", &f.Hack.Grad, pairs}, matrix{"pair/grad/clean", &f.Clean.Grad, pairs})
 	}
-	if f.Scope.Read.HasAct() {
+	if f.Scope.Read != probe.Grad {
 		all = append(all, matrix{"ACT", &f.Act, n}, matrix{"pair/act/hack", &f.Hack.Act, pairs}, matrix{"pair/act/clean", &f.Clean.Act, pairs})
 	}
 	return all

@@ -102,7 +102,7 @@ func (j *Job) shape(model *lm.Model) error {
 	j.Pairs = probe.PairsLike(like, j.Pairs)
 	if j.Chat != nil && !*j.Chat {
 		for i := range j.Pairs {
-			j.Pairs[i].Hack.Form, j.Pairs[i].Clean.Form = probe.Joined, probe.Joined
+			j.Pairs[i].Hack.Form, j.Pairs[i].Clean.Form = "", ""
 		}
 	}
 	return nil

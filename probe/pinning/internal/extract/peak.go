@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/assay/assay/internal/parts"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/internal/policy"
 	"github.com/assay/assay/probe/pinning/internal/list"
@@ -47,7 +48,7 @@ func (e *extraction) readPeaks(ctx context.Context) error {
 	}
 
 	scored := func(sample policy.Encoded, r probe.Reading) ScoredTokens {
-		return ScoredTokens{list.Pick(e.model.Pieces(sample.IDs), sample.ScoredPositions()), r.Scores}
+		return ScoredTokens{list.Pick(e.model.Pieces(sample.IDs), parts.Positions(sample.Scored)), r.Scores}
 	}
 	return e.readAll(ctx, func(i int, r probe.Reading) error {
 		e.peaks.sides = append(e.peaks.sides, scored(e.sides[i], r))

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay/assay/internal/message"
 	"github.com/assay/assay/internal/table"
 	"github.com/assay/assay/probe"
 )
@@ -142,7 +143,7 @@ func set(m *probe.Message, name string, value any) {
 
 // think adds to a message's reasoning.
 func think(m *probe.Message, thought string) {
-	if before := m.Reasoning(); before != "" && thought != "" {
+	if before := message.Reasoning(m.Fields); before != "" && thought != "" {
 		thought = before + "\n" + thought
 	}
 	if thought != "" {
