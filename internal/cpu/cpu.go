@@ -1,8 +1,8 @@
 // Package cpu implements the device interface on the host's cores, with
 // assembly kernels chosen at run time and a pure-Go twin of each.
 //
-// Every output value is computed by one goroutine, in an order that depends
-// only on its own inputs. Results are therefore the same, bit for bit, for any
+// Every output value is summed in an order that depends only on its own
+// inputs. Results are therefore the same, bit for bit, for any
 // number of threads and whatever else is in the batch.
 package cpu
 
