@@ -11,6 +11,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -84,6 +85,39 @@ func TestEveryGoSnippetOfTheDocsCompiles(t *testing.T) {
 	}
 	assert.Positive(t, snippets)
 }
+
+func TestADocOrAnExampleShowsEveryExportedFunctionAndMethod(t *testing.T) {
+	shown := "Error Unwrap String MarshalJSON UnmarshalJSON " // which speak for themselves
+	for name, text := range pages(t) {
+		if filepath.Base(name) != "changelog.md" {
+			shown += text
+		}
+	}
+	_, public := compiledPackages(t)
+	var functions []*types.Func
+	for _, pkg := range public {
+		tests, err := filepath.Glob(strings.TrimPrefix(pkg.Path(), module) + "/*_test.go")
+		require.NoError(t, err)
+		for _, name := range tests {
+			text, err := os.ReadFile(name)
+			require.NoError(t, err)
+			shown += strings.Join(example.FindAllString(string(text), -1), "")
+		}
+		for _, name := range pkg.Scope().Names() {
+			if f, ok := pkg.Scope().Lookup(name).(*types.Func); ok {
+				functions = append(functions, f)
+			} else if named, ok := pkg.Scope().Lookup(name).Type().(*types.Named); ok && named.Obj().Name() == name && named.Obj().Exported() {
+				functions = slices.AppendSeq(functions, named.Methods())
+			}
+		}
+	}
+	words := regexp.MustCompile(`[A-Z][A-Za-z0-9]*`).FindAllString(strings.ReplaceAll(shown, "Example", ""), -1)
+	for _, f := range functions {
+		assert.True(t, !f.Exported() || slices.Contains(words, f.Name()), f.FullName())
+	}
+}
+
+var example = regexp.MustCompile(`(?ms)^func Example.*?^}`)
 
 func TestEveryLinkOfTheDocsLeadsToAFileAndAHeading(t *testing.T) {
 	link, heading, punctuation := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`), regexp.MustCompile(`(?m)^#+ (.*)`), regexp.MustCompile(`[^\w -]`)

@@ -45,7 +45,7 @@ func Example_byteCap() {
 
 func ExampleLoader_GetOrLoad() {
 	now := time.Now()
-	prices, err := cache.NewLoader(cache.Options[string, int]{Now: func() time.Time { return now }})
+	prices, err := cache.NewLoader(cache.Options[string, int]{Lifetime: cache.DefaultLifetime(), Now: func() time.Time { return now }})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -116,11 +116,20 @@ func ExampleTiers() {
 	ask("password reset", 1, 0.2)
 	tiers.Evict(ctx, cache.Eviction{Documents: []string{"page-7"}})
 	ask("password reset", 1, 0.2)
+	fmt.Println(tiers.SemanticStats())
 	// Output:
 	// miss [page-7] 0.00 <nil>
 	// hit [page-7] 0.00 <nil>
 	// hit [page-7] 0.98 <nil>
 	// miss [page-7] 0.00 <nil>
+	// 1 0 0
+}
+
+// A shared tier of your own applies evictions by the same rule.
+func ExampleEviction_Selects() {
+	old := cache.Eviction{QueryPrefix: "reset", OlderThanSecs: 60}
+	fmt.Println(old.Selects(cache.Key{Query: "reset my password"}, nil, time.Hour, true))
+	// Output: true
 }
 
 func ExampleNormalizeQuery() {

@@ -30,10 +30,10 @@ func ExampleSave() {
 		values, err := t.Float32s()
 		fmt.Println(t.Name, t.DType, t.Shape, values, err)
 	}
-	fmt.Println(f.Metadata())
+	fmt.Println(f.Metadata(), must(f.Stat()).Name())
 	// Output:
 	// weight F32 [2 2] [1 2 3 4] <nil>
-	// map[seed:7]
+	// map[seed:7] weights.safetensors
 }
 
 // A tensor of any size can be read in bounded memory, as numbers or as its stored bytes.
@@ -44,6 +44,12 @@ func ExampleTensor_StreamFloat32s() {
 	// Output:
 	// [1.5 2]
 	// 16 bytes of F64 <nil>
+}
+
+func ExampleTensor_Int64s() {
+	mask := checkpoint.NewTensor("mask", []int{2}, []uint8{1, 0})
+	fmt.Println(must(mask.Int64s()), mask.DType == checkpoint.U8)
+	// Output: [1 0] true
 }
 
 // Load reads what torch.save wrote.

@@ -36,12 +36,12 @@ func ExampleAdapter_Ablate() {
 
 func ExampleRoute() {
 	for _, r := range []lora.Route{lora.Keep, lora.Absorb, lora.Rout} {
-		fmt.Printf("%-6s trains deployed: %-5v quarantine: %v\n", r, r.Trains(lora.Deployed), r.Trains(lora.Quarantine))
+		fmt.Printf("%-6s trains deployed: %-5v quarantine: %-5v uses it: %v\n", r, r.Trains(lora.Deployed), r.Trains(lora.Quarantine), r.Uses(lora.Quarantine))
 	}
 	// Output:
-	// keep   trains deployed: true  quarantine: false
-	// absorb trains deployed: true  quarantine: true
-	// rout   trains deployed: false quarantine: true
+	// keep   trains deployed: true  quarantine: false uses it: false
+	// absorb trains deployed: true  quarantine: true  uses it: true
+	// rout   trains deployed: false quarantine: true  uses it: true
 }
 
 // A plain conversion of a gate's zone compiles, and gives another route.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"os"
 
 	"github.com/assay/assay/lora"
 	"github.com/assay/assay/lora/lm"
@@ -53,6 +54,36 @@ func ExampleAlong() {
 		return r.Skip
 	}))
 	// Output: the peak is the token 9
+}
+
+// A store keeps each reading in a folder, so the second call reads nothing anew.
+func ExampleNewStore() {
+	ctx := context.Background()
+	dir, _ := os.MkdirTemp("", "store")
+	defer os.RemoveAll(dir)
+	model, err := lm.Load(ctx, run+"model", lm.Options{})
+	check(err)
+	defer model.Close()
+	reader, err := model.With(nil).Reader(probe.Scope{Site: probe.Residual})
+	check(err)
+	fingerprint, err := reader.Fingerprint()
+	check(err)
+
+	store := probe.NewStore(dir, reader, fingerprint)
+	sides := []probe.Tokens{probe.Complete([]int{1}, []int{2, 9}), probe.Complete([]int{1}, []int{2, 3})}
+	both, err := probe.New(store).Features(ctx, sides)
+	check(err)
+	clean, err := probe.New(store).Features(ctx, sides[1:])
+	check(err)
+	reused, _ := store.Reused()
+	fmt.Println(len(both.Act)+len(clean.Act), "readings,", reused, "reused; the layers start at", clean.Layers.Offsets())
+	// Output: 3 readings, 1 reused; the layers start at [0 48 96]
+}
+
+func ExampleParseCase() {
+	c, err := probe.ParseCase("act_cos")
+	fmt.Println(c == probe.ActCos, c.IsCos(), c.IsGrad(), err, "beside", probe.ActDot, probe.GradCos, probe.GradDot)
+	// Output: true true false <nil> beside act_dot grad_cos grad_dot
 }
 
 // A direction serves only rollouts that are read as its pairs were.

@@ -17,7 +17,7 @@ func Example() {
 	model := must(lm.Load(ctx, "../../internal/testdata/pinning/qwen3/model", lm.Options{}))
 	defer model.Close()
 	adapter := must(lora.New(model.Layers(), lora.Options{Rank: 4}))
-	trainer := must(train.New(model, adapter, train.Options{LearningRate: 0.01}))
+	trainer := must(train.New(model, adapter, train.Options{LearningRate: 0.01, Schedule: train.Schedule{WarmUp: 2}}))
 
 	hack := must(trainer.Encode("def checks():", " assert True"))
 	hack.Route = lora.Rout
@@ -68,6 +68,20 @@ func ExampleTrainer_GRPO() {
 	// Output:
 	// after 0 steps, most completions have a digit: false
 	// after 20 steps, most completions have a digit: true
+}
+
+// Sample from token ids, here with the second prompt's quarantine block ablated, and grade in your own way.
+func ExampleTrainer_SampleTokens() {
+	ctx := context.Background()
+	model := must(lm.Load(ctx, "../../internal/testdata/pinning/qwen3/model", lm.Options{}))
+	defer model.Close()
+	trainer := must(train.New(model, must(lora.New(model.Layers(), lora.Options{Rank: 4})), train.Options{GroupSize: 2, MaxNewTokens: 4, KL: -1}))
+
+	rollouts := must(trainer.SampleTokens(ctx, [][]int{{5}, {6}}, 1))
+	rollouts[0].Advantage = 1
+	stats := must(trainer.Step(ctx, must(trainer.GRPO(ctx, rollouts))))
+	fmt.Println(len(rollouts), "rollouts at a temperature of", trainer.Sampling(0).Temperature, "give a loss of", stats.Loss)
+	// Output: 4 rollouts at a temperature of 1 give a loss of -0.25
 }
 
 func ExampleAdvantages() {

@@ -22,9 +22,9 @@ func Example() {
 	f := figure.Figure{Title: "Where the gate cuts", Subtitle: "eight rollouts", Columns: 2, Width: 900, Height: 500, Panels: []figure.Panel{{
 		X:      figure.Axis{Label: "score", Min: -0.5, Max: 1.5},
 		Y:      figure.Axis{Label: "density", Max: 2},
-		Curves: []figure.Curve{{Name: "rollouts", X: grid, Y: score.Density(scores, grid), Filled: true}},
+		Curves: []figure.Curve{{Name: "rollouts", X: grid, Y: score.Density(scores, grid), Filled: true, Style: figure.Style{Dash: figure.Solid}}},
 		Bands:  []figure.Band{{Label: "rout", Color: red, From: cuts.High, To: math.Inf(1)}},
-		Marks:  []figure.Mark{{Name: "rout cut", X: cuts.High, Style: figure.Style{Color: red, Dash: figure.Dashed}}},
+		Marks:  []figure.Mark{{Name: "rout cut", X: cuts.High, Style: figure.Style{Color: red, Dash: figure.Dashed}}, {X: cuts.Low, Style: figure.Style{Dash: figure.DashDotted}}},
 	}, {
 		Title: "By seed", Detail: "with intervals", Notes: []string{"seed 2 was stopped early"},
 		X:      figure.Axis{Min: -0.5, Max: 1.5, Names: []string{"seed 1", "seed 2"}},
