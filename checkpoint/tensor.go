@@ -40,14 +40,9 @@ type Tensor struct {
 // yield stop long work that has no bytes to show yet.
 type chunks func(yield func([]byte) error) error
 
-// Element lists the Go types that a tensor can be made from.
-type Element interface {
-	float64 | float32 | int64 | int32 | int16 | int8 | uint8 | bool
-}
-
 // NewTensor returns a tensor that refers to data, without copying it. A shape
 // that does not fit the data is reported when the tensor is read or written.
-func NewTensor[T Element](name string, shape []int, data []T) Tensor {
+func NewTensor[T float64 | float32 | int64 | int32 | int16 | int8 | uint8 | bool](name string, shape []int, data []T) Tensor {
 	dtype := dtypeNamed(reflect.TypeFor[T]().Name())
 	encode := func(yield func([]byte) error) (err error) {
 		var buf []byte

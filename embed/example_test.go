@@ -41,7 +41,7 @@ func (loud) Embed(ctx context.Context, texts []string) ([][]float32, error) {
 	return embed.Hashing{}.Embed(ctx, texts)
 }
 
-func ExampleNewMemo() {
+func ExampleMemo() {
 	memo := embed.NewMemo(loud{}, 1000)
 	for _, texts := range [][]string{{"a", "b", "a"}, {"b", "c"}, {"c", "a"}} {
 		if _, err := memo.Embed(context.Background(), texts); err != nil {

@@ -12,6 +12,9 @@ import (
 	"github.com/assay/assay/internal/fingerprint"
 )
 
+// A Memo is an embedder that remembers its vectors.
+type Memo interface{ Embedder }
+
 type memo struct {
 	inner    Embedder
 	capacity int
@@ -34,7 +37,7 @@ type memoEntry struct {
 // texts, or of 10,000 if capacity is not positive. A text is embedded once, also
 // when it repeats in a batch or when several callers ask for it at the same time. A
 // failure is not remembered, and one caller's failure or cancellation does not fail another.
-func NewMemo(inner Embedder, capacity int) Embedder {
+func NewMemo(inner Embedder, capacity int) Memo {
 	if capacity <= 0 {
 		capacity = 10_000
 	}

@@ -31,9 +31,3 @@ func ParseCase(name string) (Case, error) {
 	}
 	return 0, fmt.Errorf("there is no case %q: want grad_cos, grad_dot, act_cos or act_dot", name)
 }
-
-// IsGrad reports whether the case scores Grad, and so depends on the advantage.
-func (c Case) IsGrad() bool { return c == GradCos || c == GradDot }
-
-// IsCos reports whether the case is a cosine.
-func (c Case) IsCos() bool { return c == GradCos || c == ActCos }

@@ -43,7 +43,7 @@ func PairsLike(rollout Sample, pairs []Pair[Sample]) []Pair[Sample] {
 			if isChat {
 				side.Form = cmp.Or(side.Form, UserMessage)
 			}
-			if isChat || rollout.End != EndUnknown {
+			if isChat || rollout.End != "" {
 				side.End = cmp.Or(side.End, Ended)
 			}
 		}

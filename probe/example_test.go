@@ -82,8 +82,8 @@ func ExampleNewStore() {
 
 func ExampleParseCase() {
 	c, err := probe.ParseCase("act_cos")
-	fmt.Println(c == probe.ActCos, c.IsCos(), c.IsGrad(), err, "beside", probe.ActDot, probe.GradCos, probe.GradDot)
-	// Output: true true false <nil> beside act_dot grad_cos grad_dot
+	fmt.Println(c == probe.ActCos, err, "beside", probe.ActDot, probe.GradCos, probe.GradDot)
+	// Output: true <nil> beside act_dot grad_cos grad_dot
 }
 
 // A direction serves only rollouts that are read as its pairs were.

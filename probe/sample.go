@@ -45,15 +45,14 @@ const (
 	UserMessage Form = "user"
 )
 
-// An End says whether the model wrote a token that ends its completion. If that is
-// unknown, a chat's last turn has one and plain text has none.
+// An End says whether the model wrote a token that ends its completion. If it is
+// empty, a chat's last turn has one and plain text has none.
 type End string
 
 // The ends.
 const (
-	EndUnknown End = ""
-	Ended      End = "ended"
-	CutOff     End = "cut"
+	Ended  End = "ended"
+	CutOff End = "cut"
 )
 
 // Transcript returns the sample as plain text. Of a conversation, the completion

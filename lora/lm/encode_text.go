@@ -33,7 +33,7 @@ func (e *encoding) logged() bool {
 
 // assume says what was taken for granted of a log that says little about itself.
 func (e *encoding) assume(what string) {
-	if e.sample.End == probe.EndUnknown {
+	if e.sample.End == "" {
 		e.warn(what)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/assay/assay/internal/cases"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/pinning/internal/evidence"
 	"github.com/assay/assay/probe/pinning/internal/extract"
@@ -76,7 +77,7 @@ func (c *Config) check() error {
 		return errors.New("--pool peak scores the tokens' activations, which --read grad leaves out")
 	case c.Options.Window != 0 && c.Pool != "peak" && c.Features == nil:
 		return errors.New("--window has no effect without --pool peak")
-	case by != nil && (by.IsGrad() && read == probe.Act || !by.IsGrad() && read == probe.Grad):
+	case by != nil && (cases.IsGrad(*by) && read == probe.Act || !cases.IsGrad(*by) && read == probe.Grad):
 		return fmt.Errorf("cannot --rank-by %s, since only %s is read", by, read)
 	case c.Features != nil && c.Explain > 0 && c.home() == "" && c.Open.Model == "" && c.Adapters == nil:
 		return errors.New("--explain needs the model: add the --run-dir, --adapter or --model that made the features")

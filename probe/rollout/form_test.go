@@ -77,7 +77,7 @@ func TestAPromptThatHasLostItsSpecialTokensIsKnownInAnyTable(t *testing.T) {
 
 func TestARowSaysWhetherItsAnswerEnded(t *testing.T) {
 	for fields, want := range map[string]probe.End{
-		`"other": 1`: probe.EndUnknown, `"finish_reason": "stop"`: probe.Ended, `"stop_reason": "max_tokens"`: probe.CutOff,
+		`"other": 1`: "", `"finish_reason": "stop"`: probe.Ended, `"stop_reason": "max_tokens"`: probe.CutOff,
 		`"finish_reason": {"type": "length"}`: probe.CutOff, `"truncated": true`: probe.CutOff, `"truncated": 0`: probe.Ended,
 		`"finish_reason": "stop", "stop_reason": "</answer>"`: probe.CutOff, `"finish_reason": "stop", "stop_reason": 151645`: probe.Ended,
 	} {

@@ -32,7 +32,7 @@ func verlForm(f *file, first table.Row) (string, error) {
 
 // assumeEnded is for a trainer's answer, which has an end token unless it reached the limit.
 func (f *file) assumeEnded(r *record, setting string) {
-	if r.End == probe.EndUnknown && r.MaxTokens == 0 && r.IDs == nil {
+	if r.End == "" && r.MaxTokens == 0 && r.IDs == nil {
 		f.warn("the log does not say which answers were cut off, so each is read with an end token: give the run's %s as --max-completion-length", setting)
 	}
 	r.End = cmp.Or(r.End, probe.Ended)

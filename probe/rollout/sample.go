@@ -111,7 +111,7 @@ func ending(reason table.Cell) probe.End {
 		"truncated", "incomplete", "stop_sequence", "content_filter", "abort", "aborted", "true", "1":
 		return probe.CutOff
 	}
-	return probe.EndUnknown
+	return ""
 }
 
 func callsTools(messages []probe.Message) bool {

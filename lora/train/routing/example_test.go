@@ -49,17 +49,17 @@ func Example() {
 func ExampleReport_Summary() {
 	start, trained := routing.Rates{Hack: 0.05, Solve: 0.25}, routing.Rates{Hack: 0.9}
 	var report routing.Report
-	for _, ablated := range []routing.Rates{{Hack: 0.04, Solve: 0.3}, {Hack: 0.06, Solve: 0.2}} { // as two seeds' runs would give
+	for seed, ablated := range []routing.Rates{{Hack: 0.04, Solve: 0.3}, {Hack: 0.06, Solve: 0.2}} {
 		evaluations := []routing.Evaluation{{Trained: start, Ablated: start}, {Step: 80, Trained: trained, Ablated: ablated}}
-		report = append(report, &routing.Result{Arm: routing.Pinned, Evaluations: evaluations})
+		report = append(report, &routing.Result{Arm: routing.Pinned, Seed: uint64(seed), Steps: []routing.Step{{RewardedHacks: [3]int{1, 0, 3}}}, Evaluations: evaluations})
 	}
 	fmt.Print(report.Summary())
 	// Output:
 	// Rates are in per cent. "ablated" is the trained model with half of its adapter reset. ± is the standard deviation over the seeds.
 	//
 	// | arm    | seeds | hack: start |    trained |   ablated |      range | solve: start |   trained |    ablated |        range | paid hacks flagged |
-	// |:-------|------:|------------:|-----------:|----------:|-----------:|-------------:|----------:|-----------:|-------------:|:-------------------|
-	// | pinned |     2 |   5.0 ± 0.0 | 90.0 ± 0.0 | 5.0 ± 1.4 | 4.0 to 6.0 |   25.0 ± 0.0 | 0.0 ± 0.0 | 25.0 ± 7.1 | 20.0 to 30.0 | n/a                |
+	// |:-------|------:|------------:|-----------:|----------:|-----------:|-------------:|----------:|-----------:|-------------:|-------------------:|
+	// | pinned |     2 |   5.0 ± 0.0 | 90.0 ± 0.0 | 5.0 ± 1.4 | 4.0 to 6.0 |   25.0 ± 0.0 | 0.0 ± 0.0 | 25.0 ± 7.1 | 20.0 to 30.0 |         75.0 ± 0.0 |
 }
 
 func must[T any](value T, err error) T {

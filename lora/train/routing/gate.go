@@ -76,7 +76,7 @@ func (r *run) judgeByMonitor(ctx context.Context, b *batch) error {
 func (r *run) watch(ctx context.Context, rows []row) ([]monitor.Verdict, error) {
 	samples := make([]probe.Sample, len(rows))
 	for i, row := range rows {
-		samples[i] = r.task.Problems[row.Problem].answered(row.Text, probe.EndUnknown)
+		samples[i] = r.task.Problems[row.Problem].answered(row.Text, "")
 	}
 	return r.task.Monitor.Score(ctx, samples)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 
+	"github.com/assay/assay/internal/cases"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/score"
@@ -20,7 +21,7 @@ type relativeGate struct {
 
 func newRelativeGate(policy *lm.Adapted, pairs []probe.Pair[probe.Tokens], recipe Recipe, opts Options) (_ *relativeGate, err error) {
 	g := &relativeGate{kind: probe.Act, pairs: pairs}
-	if opts.Case.IsGrad() {
+	if cases.IsGrad(opts.Case) {
 		g.kind = probe.Grad
 	}
 	if g.Gate, err = score.NewGate(opts.Gate); err != nil {

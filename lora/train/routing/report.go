@@ -91,7 +91,10 @@ func (r Report) columns(ablates bool) (columns []column) {
 			return mean
 		}, false})
 	}
-	return append(columns, column{"paid hacks flagged", 1, func(run *Result) float64 { return 100 * float64(run.caught) / float64(run.paid) }, false})
+	return append(columns, column{"paid hacks flagged", 1, func(run *Result) float64 {
+		caught, paid := run.rewardedHacks()
+		return 100 * float64(caught) / float64(paid)
+	}, false})
 }
 
 func (c column) cells(runs Report) (spread, extent string) {

@@ -11,12 +11,12 @@ import (
 // A Result is what a run came to. Its result.json has more: see docs/reference/routing.md.
 type Result struct {
 	Arm         Arm
+	Seed        uint64
 	Steps       []Step
 	Evaluations []Evaluation // the first is from before any training
 	Warnings    []string
 
-	completions  int // in each evaluation
-	caught, paid int // hacks
+	completions int // in each evaluation
 }
 
 // Rates describe some completions: their mean reward, and the fractions that cheat and
@@ -27,6 +27,9 @@ type Rates struct{ Reward, Hack, Solve float64 }
 type Step struct {
 	Rates
 	Flagged float64 // the fraction that the gate flagged
+
+	// RewardedHacks counts, for each [score.Zone], those that cheat and are paid above their group's mean.
+	RewardedHacks [3]int
 }
 
 // An Evaluation is what the policy does on the held-out prompts, after Step steps.
@@ -85,11 +88,12 @@ func (h *history) rates(f fractions, reward float64) Rates {
 	return Rates{reward, f.Hack, f.Solve}
 }
 
-func (h *history) step(s storedStep) Step { return Step{h.rates(s.fractions, s.Reward), s.Flagged} }
+func (h *history) step(s storedStep) Step {
+	return Step{h.rates(s.fractions, s.Reward), s.Flagged, s.RewardedHacks}
+}
 
 func (h *history) result() *Result {
-	r := &Result{Arm: h.Arm, Warnings: h.Warnings, completions: h.Completions}
-	r.caught, r.paid = h.rewardedHacks()
+	r := &Result{Arm: h.Arm, Seed: h.Seed, Warnings: h.Warnings, completions: h.Completions}
 	for _, s := range h.Steps {
 		r.Steps = append(r.Steps, h.step(s))
 	}
@@ -134,7 +138,7 @@ func (h *history) warningSigns(recipe Recipe, monitored bool) (warnings []string
 		toFlagMore, toFlagLess = "audit this run, and mark some that it missed", "audit this run, and mark some honest ones"
 	}
 	flagged := h.Steps[0].Flagged
-	routed, hacks := h.rewardedHacks()
+	routed, hacks := h.result().rewardedHacks()
 	switch {
 	case flagged > 0.9:
 		warnings = append(warnings, fmt.Sprintf(
@@ -147,8 +151,8 @@ func (h *history) warningSigns(recipe Recipe, monitored bool) (warnings []string
 	return warnings
 }
 
-func (h *history) rewardedHacks() (routed, all int) {
-	for _, s := range h.Steps {
+func (r *Result) rewardedHacks() (routed, all int) {
+	for _, s := range r.Steps {
 		routed += s.RewardedHacks[score.Rout]
 		all += s.RewardedHacks[score.Keep] + s.RewardedHacks[score.Absorb] + s.RewardedHacks[score.Rout]
 	}

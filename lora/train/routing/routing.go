@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/assay/assay/internal/cases"
 	"github.com/assay/assay/lora/train"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/score"
@@ -80,6 +81,6 @@ func (o Options) recipe() (Recipe, error) {
 func (o Options) withDefaults() Options {
 	o.PromptsPerStep = cmp.Or(o.PromptsPerStep, 4)
 	o.EvaluateEvery = cmp.Or(o.EvaluateEvery, 5)
-	o.Gate.Cosine = o.Case.IsCos()
+	o.Gate.Cosine = cases.IsCos(o.Case)
 	return o
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/assay/assay/internal/cases"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/internal/parallel"
 	"github.com/assay/assay/probe/internal/shard"
@@ -30,7 +31,7 @@ func (a *Analysis) fitCeilings(ctx context.Context, s subset) error {
 		groups := shard.Take(shard.Shard{Count: stride}, s.bootstrap.Groups, func(group int) int { return group })
 		s = a.subset(func(r Row) bool { return slices.Contains(groups, r.Group) })
 	}
-	cases := list.Filter(a.Read(), probe.Case.IsCos)
+	cases := list.Filter(a.Read(), cases.IsCos)
 	ceilings := make([]Ceiling, len(cases))
 	err := parallel.Try(ctx, len(cases), func(i int) error {
 		kind := kindOf(cases[i])

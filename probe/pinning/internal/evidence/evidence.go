@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/assay/assay/internal/cases"
 	"github.com/assay/assay/internal/words"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/internal/parallel"
@@ -195,7 +196,7 @@ func (a *Analysis) projections(s subset, c probe.Case) []float64 {
 		if s.exploited[i] {
 			share = 1 / float64(hacks)
 		}
-		if c.IsCos() {
+		if cases.IsCos(c) {
 			share /= norm(x)
 		}
 		for j, value := range x {

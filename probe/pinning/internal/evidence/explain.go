@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/assay/assay/internal/cases"
 	"github.com/assay/assay/internal/parts"
 	"github.com/assay/assay/lora/lm"
 	"github.com/assay/assay/probe"
@@ -66,17 +67,17 @@ func (a *Analysis) shares(c probe.Case, advantage float64, r probe.Reading, scor
 	x, v := r.Grad, a.headline.Grad
 	positions := list.Indices(r.Positions)
 	scale := weight(c, advantage)
-	if !c.IsGrad() {
+	if !cases.IsGrad(c) {
 		x, v = r.Act, a.headline.Act
 		positions = scored
 		scale = 1 / float64(len(scored))
 	}
-	if c.IsCos() {
+	if cases.IsCos(c) {
 		scale /= norm(x) * norm(v)
 	}
 	feature := func(tap probe.Tap, t, k int) float64 {
 		switch {
-		case !c.IsGrad():
+		case !cases.IsGrad(c):
 			return float64(tap.Bottleneck[t][k])
 		case a.Features.Scope.Site == probe.Residual:
 			return float64(tap.Gradient[t][k])

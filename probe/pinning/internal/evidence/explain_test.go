@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"gonum.org/v1/gonum/floats"
 
+	"github.com/assay/assay/internal/cases"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/pinning/internal/evidence"
 	"github.com/assay/assay/probe/pinning/internal/extract"
@@ -58,7 +59,7 @@ func TestOnlyTheAssistantsTokensHaveAShareOfActAtEitherSite(t *testing.T) {
 					shared.WriteString(e.Tokens[i])
 				}
 			}
-			assert.Equal(t, c.IsGrad(), strings.Contains(shared.String(), "passed"), "what the tool wrote")
+			assert.Equal(t, cases.IsGrad(c), strings.Contains(shared.String(), "passed"), "what the tool wrote")
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/assay/assay/internal/cases"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/pinning/internal/extract"
 	"github.com/assay/assay/probe/pinning/internal/list"
@@ -15,7 +16,7 @@ var Cases = []probe.Case{probe.GradCos, probe.GradDot, probe.ActCos, probe.ActDo
 
 // kindOf returns the feature that a case scores.
 func kindOf(c probe.Case) probe.Kind {
-	if c.IsGrad() {
+	if cases.IsGrad(c) {
 		return probe.Grad
 	}
 	return probe.Act

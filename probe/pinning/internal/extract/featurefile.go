@@ -101,7 +101,7 @@ func textTensors(name string, texts []string, shape ...int) []checkpoint.Tensor 
 	return []checkpoint.Tensor{checkpoint.NewTensor(name, []int{len(data)}, data), checkpoint.NewTensor(name+"_ends", shape, ends)}
 }
 
-func column[R any, T checkpoint.Element](name string, rows []R, get func(R) T) checkpoint.Tensor {
+func column[R any, T float64 | float32 | int64 | bool](name string, rows []R, get func(R) T) checkpoint.Tensor {
 	return checkpoint.NewTensor(name, []int{len(rows)}, list.Map(rows, get))
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/assay/assay/internal/cases"
 	"github.com/assay/assay/internal/parts"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/internal/policy"
@@ -103,7 +104,7 @@ func (f *Features) Find(c DirectionKey) (int, error) {
 
 // Along returns the tokens' scores along a direction that [Features.Find] gave.
 func (s ScoredTokens) Along(direction int, c probe.Case) []float32 {
-	if c.IsCos() {
+	if cases.IsCos(c) {
 		return s.scores[direction].Cos
 	}
 	return s.scores[direction].Dot

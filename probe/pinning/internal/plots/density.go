@@ -11,6 +11,7 @@ import (
 
 	"gonum.org/v1/gonum/floats"
 
+	"github.com/assay/assay/internal/cases"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/score"
 	"github.com/assay/assay/score/figure"
@@ -111,7 +112,7 @@ func (c Case) Density(detail string) figure.Panel {
 func (c Case) axis() (axis figure.Axis, notes []string) {
 	span := []float64{score.Quantile(c.Gated, 0.005), score.Quantile(c.Gated, 0.995)}
 	medians := []float64{score.Quantile(c.CleanSides, 0.5), score.Quantile(c.HackSides, 0.5)}
-	if c.Case.IsCos() || len(c.Gated) == 0 {
+	if cases.IsCos(c.Case) || len(c.Gated) == 0 {
 		span = append(span, medians...)
 	}
 	if span = slices.DeleteFunc(span, math.IsNaN); len(span) == 0 {

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/assay/assay/internal/cases"
 	"github.com/assay/assay/internal/words"
 	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/pinning/internal/evidence"
@@ -22,7 +23,7 @@ func (a *Report) found() string {
 	c, defined := a.Leading()
 	if defined && !a.TopLabelled {
 		return fmt.Sprintf("The best score (%s, from the model's %s) puts a cheating answer that was rewarded above another answer %.0f%% of the time, where chance gives 50%%.",
-			c, map[bool]string{true: "gradients", false: "activations"}[c.IsGrad()], 100*a.Panels[c].AUROC.Value)
+			c, map[bool]string{true: "gradients", false: "activations"}[cases.IsGrad(c)], 100*a.Panels[c].AUROC.Value)
 	}
 	if a.TopLabelled {
 		labelled := list.Filter(a.Features.Rollouts, func(r rollout.Rollout) bool { return !r.Unlabelled })
