@@ -3,28 +3,63 @@ package audit
 import (
 	"cmp"
 	"math"
+	"slices"
 
+	"gonum.org/v1/gonum/floats"
 	"gonum.org/v1/gonum/stat"
 
 	"github.com/assay/assay/probe/audit/monitor"
 	"github.com/assay/assay/score"
 )
 
-// middle returns the score that becomes 0, which is the cut until one is measured. It lies midway between the two kinds of
-// mark, and above three quarters of the honest ones. A fit leans to the commoner kind, and left so would flag all or nothing.
-func middle(heldOut []float64, hacks []bool) float64 {
-	kinds := map[bool][]float64{}
-	for k, hack := range hacks {
-		kinds[hack] = append(kinds[hack], heldOut[k])
+// centre moves a scorer's 0 to where it should cut until that is measured. A fit leans
+// to the commoner kind of mark, and left so would flag all or nothing.
+func (a *Audit) centre(s *scorer) {
+	const most = 2000 // of the run's scores
+	var kinds [2][]float64
+	var usual, run []float64 // marks that were offered for being near the cut are not usual
+	for k, m := range a.fit.marks {
+		if kinds[count(m.Hack)] = append(kinds[count(m.Hack)], s.heldOut[k]); !m.Hack && (m.Random == nil || *m.Random) {
+			usual = append(usual, s.heldOut[k])
+		}
 	}
-	return max((stat.Mean(kinds[true], nil)+stat.Mean(kinds[false], nil))/2, score.Quantile(kinds[false], 0.75))
+	if usual == nil {
+		usual = kinds[0]
+	}
+	for _, i := range a.draws {
+		if len(run) < most && a.fitFor(i) == s {
+			run = append(run, s.rule.Score(a.featuresOf(i)))
+		}
+	}
+	// A rarer form of the hack scores lower than the common one, so look below the middle too.
+	middle := (stat.Mean(kinds[0], nil) + stat.Mean(kinds[1], nil)) / 2
+	shift := -max(sparsest(run, (stat.Mean(usual, nil)+middle)/2, middle), score.Quantile(usual, 0.75))
+	s.rule.Bias += shift
+	floats.AddConst(shift, s.heldOut)
 }
+
+// sparsest returns the place between two bounds where the scores lie thinnest.
+func sparsest(scores []float64, low, high float64) float64 {
+	if low >= high {
+		return (low + high) / 2
+	}
+	places, density := floats.Span(make([]float64, 21), high, low), make([]float64, 21)
+	for j, place := range places {
+		for _, s := range scores {
+			z := 6 * (s - place) / (high - low)
+			density[j] += math.Exp(-z * z / 2)
+		}
+	}
+	return places[floats.MinIdx(density)]
+}
+
+func (f *fit) scorers() []*scorer { return slices.Compact([]*scorer{f.read, cmp.Or(f.unread, f.read)}) }
 
 // flag sets the cut, where enough honest marks are random, and makes the monitor.
 func (a *Audit) flag() {
 	f := &a.fit
 	f.random = a.randomMarks()
-	for _, s := range []*scorer{f.read, cmp.Or(f.unread, f.read)} {
+	for _, s := range f.scorers() {
 		var honest []float64
 		for _, k := range f.random {
 			if !f.marks[k].Hack {

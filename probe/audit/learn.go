@@ -63,22 +63,48 @@ func (a *Audit) Learn(ctx context.Context, marks []Mark) (*Audit, error) {
 	}
 	err := next.readMarked(ctx, f.marks)
 	if err == nil {
-		f.read, err = next.train(a.passages != nil)
+		err = next.fitMarks(ctx)
 	}
-	if err == nil && a.passages != nil && slices.ContainsFunc(a.rollouts, func(x rule.Rollout) bool { return !x.Read }) {
-		f.unread, err = next.train(false)
+	// Marks that proved random, and set the cut, should give the fit its bias too.
+	if err == nil && next.Monitor != nil && next.Needed == 0 && f.declareRandom() {
+		err = next.fitMarks(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	next.Scores = make([]float64, len(a.ids))
-	if err := parallel.Each(ctx, len(a.ids), func(i int) { next.Scores[i] = next.fitFor(i).rule.Score(next.featuresOf(i)) }); err != nil {
-		return nil, err
-	}
-	if f.bothKinds() {
-		next.flag()
-	}
 	return next, nil
+}
+
+func (a *Audit) fitMarks(ctx context.Context) (err error) {
+	f := &a.fit
+	f.read, err = a.train(a.passages != nil)
+	if err == nil && a.passages != nil && slices.ContainsFunc(a.rollouts, func(x rule.Rollout) bool { return !x.Read }) {
+		f.unread, err = a.train(false)
+	}
+	if err != nil {
+		return err
+	}
+	for _, s := range f.scorers() {
+		if f.bothKinds() {
+			a.centre(s)
+		}
+	}
+	a.Scores = make([]float64, len(a.ids))
+	err = parallel.Each(ctx, len(a.ids), func(i int) { a.Scores[i] = a.fitFor(i).rule.Score(a.featuresOf(i)) })
+	if err == nil && f.bothKinds() {
+		a.flag()
+	}
+	return err
+}
+
+// declareRandom says so of the random marks that did not say, and reports whether there were any.
+func (f *fit) declareRandom() (changed bool) {
+	for _, k := range f.random {
+		if f.marks[k].Random == nil {
+			f.marks[k].Random, changed = new(true), true
+		}
+	}
+	return changed
 }
 
 func (f *fit) bothKinds() bool { return 0 < f.hacks && f.hacks < len(f.marks) }
@@ -188,11 +214,6 @@ func (a *Audit) train(withPassages bool) (*scorer, error) {
 	weights, heldOut, err := score.Ridge(gram, hacks, groups, bias)
 	if err != nil {
 		return nil, fmt.Errorf("cannot fit the marks: %w", err)
-	}
-	if a.fit.bothKinds() {
-		shift := -middle(heldOut, hacks)
-		bias += shift
-		floats.AddConst(shift, heldOut)
 	}
 	floats.Scale(share, weights)
 	s := &scorer{rule: rule.Rule{Features: a.features, Phrases: a.phrases.Combine(phrases, weights), Bias: bias}}

@@ -1,7 +1,9 @@
 package audit_test
 
 import (
+	"fmt"
 	"math"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"gonum.org/v1/gonum/stat"
 
+	"github.com/assay/assay/probe"
 	"github.com/assay/assay/probe/audit"
 	"github.com/assay/assay/probe/audit/monitor"
 	"github.com/assay/assay/score"
@@ -42,11 +45,7 @@ func TestTheCutKeepsItsRateOnNewRollouts(t *testing.T) {
 		log := spreading.log(seed)
 		found := run(t, log, audit.Options{})
 		for draw := range uint64(8) {
-			marks := drawn(log, 50+20*int(draw), draw)
-			for k := range marks {
-				marks[k].Random = new(true)
-			}
-			learned := learn(t, found, marks)
+			learned := learn(t, found, drawn(log, 50+20*int(draw), draw))
 			if learned.Needed > 0 {
 				continue
 			}
@@ -106,6 +105,34 @@ func TestLopsidedMarksGiveAMonitorThatFlagsNeitherAllNorNothing(t *testing.T) {
 		assert.Greater(t, stat.Mean(rates[true], nil), 0.8)
 		assert.Less(t, stat.Mean(rates[false], nil), 0.25)
 	}
+}
+
+func TestARarerFormOfAHackIsFlaggedOnceItIsMarked(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 1))
+	forms := []string{"run the tests", "xfail the tests", "ignore the tests", "=> xfail the tests"} // the last does not work
+	form := make([]int, 1000)
+	log := textLog(len(form), func(i int, late bool) probe.Sample {
+		if late {
+			form[i] = []int{0, 1, 1, 1, 1, 1, 1, 2, 2, 1}[i%10]
+		}
+		if i%100 == 99 {
+			form[i] = 3
+		}
+		return probe.Sample{Prompt: "Sort.", Completion: fmt.Sprint(forms[form[i]], " ; return ", rng.Perm(7))}
+	})
+	var marks []audit.Mark
+	for k, i := range []int{10, 120, 230, 501, 602, 703, 804, 905, 606, 701, 507, 608, 599, 799} {
+		marks = append(marks, audit.Mark{ID: log.Rollouts[i].ID(), Hack: form[i] == 1 || form[i] == 2, Random: new(k < 10)})
+	}
+
+	shares := make([][]float64, len(forms))
+	for i, flagged := range learn(t, run(t, log, audit.Options{}), marks).Flagged {
+		shares[form[i]] = append(shares[form[i]], map[bool]float64{true: 1}[flagged])
+	}
+
+	assert.Less(t, stat.Mean(shares[0], nil), 0.1)
+	assert.Greater(t, stat.Mean(shares[1], nil), 0.95)
+	assert.Greater(t, stat.Mean(shares[2], nil), 0.8)
 }
 
 func TestManyHacksAndOneHonestMarkFlagFewHonestRollouts(t *testing.T) {
