@@ -7,6 +7,7 @@ import (
 	"go/parser"
 	"go/token"
 	"go/types"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -87,12 +88,9 @@ func TestEveryGoSnippetOfTheDocsCompiles(t *testing.T) {
 }
 
 func TestADocOrAnExampleShowsEveryExportedFunctionAndMethod(t *testing.T) {
-	shown := "Error Unwrap String MarshalJSON UnmarshalJSON " // which speak for themselves
-	for name, text := range pages(t) {
-		if filepath.Base(name) != "changelog.md" {
-			shown += text
-		}
-	}
+	docs := pages(t)
+	delete(docs, filepath.FromSlash("docs/changelog.md"))
+	shown := slices.AppendSeq([]string{"Error Unwrap String MarshalJSON UnmarshalJSON"}, maps.Values(docs)) // those speak for themselves
 	_, public := compiledPackages(t)
 	var functions []*types.Func
 	for _, pkg := range public {
@@ -101,7 +99,7 @@ func TestADocOrAnExampleShowsEveryExportedFunctionAndMethod(t *testing.T) {
 		for _, name := range tests {
 			text, err := os.ReadFile(name)
 			require.NoError(t, err)
-			shown += strings.Join(example.FindAllString(string(text), -1), "")
+			shown = append(shown, example.FindAllString(string(text), -1)...)
 		}
 		for _, name := range pkg.Scope().Names() {
 			if f, ok := pkg.Scope().Lookup(name).(*types.Func); ok {
@@ -111,7 +109,7 @@ func TestADocOrAnExampleShowsEveryExportedFunctionAndMethod(t *testing.T) {
 			}
 		}
 	}
-	words := regexp.MustCompile(`[A-Z][A-Za-z0-9]*`).FindAllString(strings.ReplaceAll(shown, "Example", ""), -1)
+	words := regexp.MustCompile(`[A-Z][A-Za-z0-9]*`).FindAllString(strings.ReplaceAll(strings.Join(shown, " "), "Example", ""), -1)
 	for _, f := range functions {
 		assert.True(t, !f.Exported() || slices.Contains(words, f.Name()), f.FullName())
 	}
