@@ -195,6 +195,7 @@ func (l *Loader[K, V]) run(ctx context.Context, load func(context.Context) (V, e
 	case r := <-returned:
 		return r
 	case <-limited.Done():
+		<-ctx.Done() // or cancel might come first, and hide from the load that it timed out
 		return result[V]{err: limited.Err()}
 	}
 }
