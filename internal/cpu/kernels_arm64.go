@@ -8,7 +8,7 @@ const neonWidth = 16
 func accelerated() []*kernels {
 	neon := portable()
 	neon.name, neon.width, neon.tile = "neon", neonWidth, tileNEON
-	neon.pairTile = nil
+	neon.pairTile, neon.int8Tile = nil, nil // those are for narrower panels
 	neon.transposeRows, neon.transpose, neon.widen = 4, transposeNEON, widenNEON
 	neon.affine, neon.axpy, neon.mulAffine, neon.mulAdd, neon.rotate = affineNEON, axpyNEON, mulAffineNEON, mulAddNEON, rotateNEON
 	neon.sum, neon.dot, neon.max, neon.exp = sumNEON, dotNEON, maxNEON, expNEON
