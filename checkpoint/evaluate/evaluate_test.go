@@ -223,6 +223,16 @@ func TestATwoBlockAdapterIsScoredOnItsModel(t *testing.T) {
 	assert.Equal(t, 12, scores["validation"].Count)
 }
 
+func TestATwoBlockAdapterThatNamesNoModelIsUnsupported(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "last.safetensors")
+	require.NoError(t, must(lora.New([]lora.Layer{{Name: "fc", In: 2, Out: 2}}, lora.Options{Rank: 1})).Save(path))
+
+	_, _, err := score(t, load(t, path, ""), answersOf(t, "peft"), eightTokens)
+
+	require.ErrorIs(t, err, errors.ErrUnsupported)
+	assert.ErrorContains(t, err, "the adapter does not name its base model")
+}
+
 func TestWhatAModelLacksToAnswerIsNamed(t *testing.T) {
 	_, _, err := score(t, load(t, step600, ""), rowsAlone(t, known), eightTokens)
 	require.ErrorContains(t, err, "needs the tokenizer")

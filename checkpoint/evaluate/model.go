@@ -34,6 +34,9 @@ func load(ctx context.Context, job checkpoint.Job, device *lm.Device) (model *lm
 	case isPEFT:
 		model, adapter, err = lm.LoadPEFT(ctx, dir, "", opts)
 	case isTwoBlock:
+		if info, err := lora.ReadInfo(job.Model); err == nil && info.Model == "" {
+			return nil, nil, fmt.Errorf("%w: the adapter does not name its base model", errUnknownModel)
+		}
 		model, adapter, err = lm.LoadPEFT(ctx, job.Model, "", opts)
 	case !ondisk.Exists(filepath.Join(dir, "config.json")):
 		err = fmt.Errorf("%w: the checkpoint has no config", errUnknownModel)
