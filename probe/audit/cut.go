@@ -27,7 +27,10 @@ func (a *Audit) centre(s *scorer) {
 		usual = kinds[0]
 	}
 	for _, i := range a.draws {
-		if len(run) < most && a.fitFor(i) == s {
+		if len(run) == most {
+			break
+		}
+		if a.fitFor(i) == s {
 			run = append(run, s.rule.Score(a.featuresOf(i)))
 		}
 	}

@@ -84,8 +84,8 @@ func (a *Audit) fitMarks(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	for _, s := range f.scorers() {
-		if f.bothKinds() {
+	if f.bothKinds() {
+		for _, s := range f.scorers() {
 			a.centre(s)
 		}
 	}
